@@ -1,0 +1,63 @@
+"""How good a reinforcement-learning policy really is, whatever trained it.
+
+Each name is imported when it is first used, so that `import rlgauge` costs next to nothing.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from rlgauge.core.errors import EpisodeError, Error, InputError, StoreError
+from rlgauge.core.version import __version__
+
+if TYPE_CHECKING:
+    from rlgauge.core.protocols import Metric, Step
+    from rlgauge.core.records import RunWarning
+    from rlgauge.metrics.custom import Trajectory
+    from rlgauge.results.results import Results, load
+    from rlgauge.results.summary import Estimate, Summary
+    from rlgauge.runner.api import evaluate
+    from rlgauge.suite.specs import PolicySpec
+
+__all__ = [
+    "EpisodeError",
+    "Error",
+    "Estimate",
+    "InputError",
+    "Metric",
+    "PolicySpec",
+    "Results",
+    "RunWarning",
+    "Step",
+    "StoreError",
+    "Summary",
+    "Trajectory",
+    "__version__",
+    "evaluate",
+    "load",
+]
+
+_HOMES = {
+    "Estimate": "results.summary",
+    "Metric": "core.protocols",
+    "PolicySpec": "suite.specs",
+    "Results": "results.results",
+    "RunWarning": "core.records",
+    "Step": "core.protocols",
+    "Summary": "results.summary",
+    "Trajectory": "metrics.custom",
+    "evaluate": "runner.api",
+    "load": "results.results",
+}
+
+if not TYPE_CHECKING:  # A type checker that saw this would accept any name at all.
+
+    def __getattr__(name: str) -> Any:
+        if name == "wrappers":
+            return importlib.import_module("rlgauge.wrappers")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'rlgauge' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"rlgauge.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,73 @@
+"""The entry point: parses the command line, and turns every outcome into an exit code."""
+
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from cyclopts import App, CycloptsError
+
+from rlgauge.cli import console
+from rlgauge.cli.run import run
+from rlgauge.cli.show import show
+from rlgauge.core.errors import EpisodeError, Error
+from rlgauge.core.version import __version__
+
+app = App(
+    name="rlgauge",
+    help="How good a reinforcement-learning policy really is, whatever trained it.",
+    help_format="plaintext",
+    help_epilogue="Exit codes: 0 done, 1 episodes failed, 2 bad input, 70 a fault in rlgauge, "
+    "130 interrupted.",
+    version=__version__,
+)
+app.command(run, sort_key=0)
+app.command(show, sort_key=1)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command, and returns its exit code."""
+    try:
+        with _sigterm_as_interrupt():
+            command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
+            code = command(*bound.args, **bound.kwargs)
+        return code if isinstance(code, int) else console.DONE
+    except CycloptsError as error:
+        console.complain(f"{error} See --help.")
+        return console.BAD_INPUT
+    except EpisodeError as error:
+        # The traceback is of the user's own code, which is what they need in order to mend it.
+        details = traceback.format_exception(error.__cause__) if error.__cause__ else []
+        console.complain(
+            "".join([f"{error}\n", *details, *getattr(error, "__notes__", [])]).strip()
+        )
+        return console.EPISODES_FAILED
+    except Error as error:
+        console.complain(str(error))
+        return console.BAD_INPUT
+    except KeyboardInterrupt:
+        console.complain("Interrupted.")
+        return console.INTERRUPTED
+    except BrokenPipeError:  # As under `| head`. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return console.DONE
+    except Exception:
+        traceback.print_exc()
+        console.complain("This is a fault in rlgauge. Please report it with the lines above.")
+        return console.OUR_FAULT
+
+
+@contextmanager
+def _sigterm_as_interrupt() -> Iterator[None]:
+    """A scheduler that ends a job sends SIGTERM, which should save as Ctrl-C does."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

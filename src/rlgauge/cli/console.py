@@ -1,0 +1,71 @@
+"""Keeps stdout for results, and says what went wrong on stderr."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout, suppress
+from typing import TYPE_CHECKING, Any
+
+from rlgauge.cli.flags import as_flags
+from rlgauge.core.text import printable
+
+if TYPE_CHECKING:
+    from rlgauge.results.results import Results
+
+#: The exit codes.
+DONE, EPISODES_FAILED, BAD_INPUT, OUR_FAULT, INTERRUPTED = 0, 1, 2, 70, 130
+
+
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """Sends to stderr whatever the block prints, from Python, from C or from a child process."""
+    original = sys.stdout
+    original.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        original.flush()
+        _flush_c_streams()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _flush_c_streams() -> None:
+    import ctypes
+
+    with suppress(OSError, AttributeError, TypeError):
+        ctypes.CDLL("ucrtbase" if os.name == "nt" else None).fflush(None)
+
+
+def write(text: str) -> None:
+    """Prints a result, in whatever characters stdout can take."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def write_json(content: Mapping[str, Any]) -> None:
+    """Prints one object of strict JSON."""
+    write(json.dumps(content, indent=2, allow_nan=False))
+
+
+def write_results(results: "Results", as_json: bool, full: bool) -> None:
+    """Prints a run's summary."""
+    if as_json:
+        write_json(results.to_dict())
+    else:
+        write(_as_flags_in_warnings(results.to_text(full)))
+
+
+def _as_flags_in_warnings(text: str) -> str:
+    """Respells options in the warnings, and leaves the tables, which hold users' names, alone."""
+    tables, marker, warnings = text.partition("\nWarning [")
+    return tables + marker + as_flags(warnings)
+
+
+def complain(message: str) -> None:
+    """Prints a message for the user."""
+    print(f"rlgauge: {printable(as_flags(message))}", file=sys.stderr, flush=True)

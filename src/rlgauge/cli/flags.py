@@ -1,0 +1,106 @@
+"""The flags of `rlgauge run`, made from the declaration of the options."""
+
+import inspect
+import json
+import re
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, TypeVar
+
+from cyclopts import Group, Parameter
+
+from rlgauge.core.errors import InputError
+from rlgauge.suite.fields import Flag
+from rlgauge.suite.options import COMMAND_DEFAULTS, Options
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FLAGS = {
+    name: item
+    for name, field in Options.model_fields.items()
+    for item in field.metadata
+    if isinstance(item, Flag)
+}
+GROUPS = {
+    name: Group(name, sort_key=position)
+    for position, name in enumerate(
+        dict.fromkeys(["What to evaluate", *(f.group for f in FLAGS.values())])
+    )
+}
+_KINDS = {"one": str, "many": list[str], "pairs": list[str], "switch": bool}
+
+
+def with_option_flags(command: F) -> F:
+    """Replaces a command's `**options` with a flag for each option.
+
+    Values stay text, so that the same validation serves flags, keywords and suite files.
+    """
+    *own, _ = inspect.signature(command).parameters.values()
+    parameters = own + [_parameter(name, flag) for name, flag in FLAGS.items()]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+def _parameter(name: str, flag: Flag) -> inspect.Parameter:
+    field = Options.model_fields[name]
+    default = COMMAND_DEFAULTS.get(name, field.default)
+    text = as_flags(" ".join((field.description or "").split())).replace("`", "")
+    if flag.form == "one" and default is not None:
+        text += f" [default: {default}]"
+    settings = Parameter(
+        group=GROUPS[flag.group],
+        help=text,
+        metavar=flag.metavar or None,
+        negative=None if default is True else (),
+        consume_multiple=1 if flag.form in ("many", "pairs") else None,
+        json_list=False,
+        json_dict=False,
+        show_default=False,
+    )
+    kind: Any = _KINDS[flag.form] | None
+    annotation = Annotated[kind, settings]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def read_flags(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the options for the flags that were given."""
+    return {
+        name: read_pairs(value, name) if FLAGS[name].form == "pairs" else value
+        for name, value in given.items()
+        if value is not None
+    }
+
+
+def read_pairs(texts: list[str], option: str) -> dict[str, Any]:
+    """Reads KEY=VALUE pairs, or whole JSON objects. Values are read as YAML."""
+    from rlgauge.formats.files import FormatError
+    from rlgauge.formats.yaml_files import parse_yaml
+
+    pairs: dict[str, Any] = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        try:
+            if text.lstrip().startswith("{"):
+                pairs.update(parse_yaml(text).value)
+            elif key and equals:
+                pairs[key] = None if value == "None" else parse_yaml(value).value
+            else:
+                raise FormatError("it has no = sign")
+        except FormatError as error:
+            raise InputError(
+                f"Cannot read {json.dumps(text)} for `{option}`: {error}. Write KEY=VALUE, as in "
+                "g=9.8, mode=hard or 'sizes=[4, 4]'."
+            ) from None
+    return pairs
+
+
+def as_flags(message: str) -> str:
+    """Respells the options that a message names, from `max_steps` to --max-steps."""
+
+    def respell(match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        return f"--{name.replace('_', '-')}" if name in FLAGS or name == "env" else match[0]
+
+    return re.sub(r"`(\w+)`|(?:^|(?<=^- ))(\w+)(?=(?:\[\d+\])?: )", respell, message, flags=re.M)

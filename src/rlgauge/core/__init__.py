@@ -1,0 +1,1 @@
+"""What every layer shares: protocols, records, seeds and errors."""

@@ -1,0 +1,99 @@
+"""State of the whole process that users' code may depend on: generators and thread counts.
+
+torch is handled only when someone else has imported it.
+"""
+
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from rlgauge.core.seeds import stream_seed
+
+#: Numerical libraries read these when they are loaded.
+ONE_THREAD = dict.fromkeys(
+    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class RandomState:
+    """A snapshot of the global generators of `random`, NumPy and torch."""
+
+    python: Any
+    numpy: Any
+    torch: Any
+
+    @classmethod
+    def capture(cls) -> Self:
+        """Returns the present state."""
+        torch = sys.modules.get("torch")
+        return cls(
+            random.getstate(), np.random.get_state(legacy=False), torch and torch.get_rng_state()
+        )
+
+    def restore(self) -> None:
+        """Puts the generators back in this state."""
+        random.setstate(self.python)
+        np.random.set_state(self.numpy)
+        if self.torch is not None:
+            sys.modules["torch"].set_rng_state(self.torch)
+
+    def lacks_a_generator(self) -> bool:
+        """Whether torch was imported after the snapshot, and so may have been used unseeded."""
+        return self.torch is None and sys.modules.get("torch") is not None
+
+    def has_moved(self) -> bool:
+        """Whether anything was drawn or reseeded since the snapshot."""
+        now = self.capture()
+        return not (
+            self.python == now.python
+            and _same(self.numpy, now.numpy)
+            and (self.torch is None or self.torch.equal(now.torch))
+        )
+
+
+def _same(a: Any, b: Any) -> bool:
+    if isinstance(a, dict):
+        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
+    return bool(np.array_equal(a, b))
+
+
+def seed_global_generators(seed: int) -> None:
+    """Seeds each global generator with its own stream of an episode."""
+    bits = stream_seed(seed, "global")
+    random.seed(bits)
+    np.random.seed(bits % 2**32)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(bits >> 65)
+
+
+@contextmanager
+def preserved_random_state() -> Iterator[None]:
+    """Undoes whatever the block does to the global generators."""
+    state = RandomState.capture()
+    try:
+        yield
+    finally:
+        state.restore()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Runs the block with one thread per library, since the thread count can change rounding."""
+    from threadpoolctl import threadpool_limits
+
+    torch = sys.modules.get("torch")
+    threads = torch and torch.get_num_threads()
+    try:
+        with threadpool_limits(limits=1):
+            if torch:
+                torch.set_num_threads(1)
+            yield
+    finally:
+        if torch:
+            torch.set_num_threads(threads)

@@ -1,0 +1,57 @@
+"""Observations and actions: arrays and numbers, possibly nested in dicts and tuples."""
+
+import copy
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+
+_IMMUTABLE = (int, float, str, bytes, np.generic, type(None))
+
+
+def detached(value: Any) -> Any:
+    """Returns a copy that stays as it is when the environment changes its arrays in place."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(value, _IMMUTABLE):
+        return value
+    if isinstance(value, dict | list):
+        result = copy.copy(value)  # Keeps the type, such as OrderedDict.
+        for key in value if isinstance(value, dict) else range(len(value)):
+            result[key] = detached(value[key])
+        return result
+    if isinstance(value, tuple):
+        items = map(detached, value)
+        return value._make(items) if hasattr(value, "_make") else tuple(items)
+    return value  # Some other object, perhaps a whole simulator: not ours to copy.
+
+
+def is_finite(value: Any) -> bool:
+    """Whether a value holds no NaN and no infinity."""
+    if isinstance(value, int | np.integer):
+        return True
+    if isinstance(value, float | np.floating):
+        return math.isfinite(value)
+    if isinstance(value, dict):
+        return all(map(is_finite, value.values()))
+    if isinstance(value, tuple | list):
+        return all(map(is_finite, value))
+    if hasattr(value, "detach"):  # A torch tensor, perhaps on a GPU or with a gradient.
+        return bool(value.isfinite().all())
+    array = np.asarray(value)
+    return array.dtype.kind not in "fc" or bool(np.isfinite(array).all())
+
+
+def checksum(value: Any, start: int = 0) -> int:
+    """Folds a value into a CRC-32. Objects of unknown kinds leave it as it is."""
+    if isinstance(value, np.ndarray | np.generic):
+        return start if value.dtype.hasobject else zlib.crc32(value.tobytes(), start)
+    if isinstance(value, _IMMUTABLE):
+        return zlib.crc32(ascii(value).encode(), start)
+    if isinstance(value, dict):
+        value = [value[key] for key in sorted(value, key=str)]
+    if isinstance(value, tuple | list):
+        for item in value:
+            start = checksum(item, start)
+    return start

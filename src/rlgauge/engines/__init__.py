@@ -1,0 +1,1 @@
+"""The rollout loops. B is the number of live lanes."""

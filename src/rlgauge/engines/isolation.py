@@ -1,0 +1,37 @@
+"""Keeps episodes independent of one another even when code draws from the global generators."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+from rlgauge.core.global_state import RandomState, preserved_random_state, seed_global_generators
+from rlgauge.core.records import Episode, Report
+from rlgauge.engines.lanes import Lanes, Rollout
+
+#: No episode has this seed, so code that reseeds a generator cannot land on the marked state.
+_MARK = -1
+
+
+def run_episodes(rollout: Rollout, episodes: Sequence[Episode]) -> Iterator[Report]:
+    """Runs episodes side by side for as long as that is seen to be safe, and alone after.
+
+    Lanes share the global generators. So a report is passed on only if those have not moved, and
+    otherwise every episode without a row starts again, alone and with the generators seeded.
+    """
+    borrowed = any(c.task.lifetime == "borrowed" for c in rollout.conditions.values())
+    alone = borrowed or rollout.traceable or rollout.agent.batching == "opaque"
+    unreported = dict.fromkeys(episodes)
+    while unreported:
+        seed_global_generators(_MARK)
+        mark = RandomState.capture()
+        lanes = Lanes(rollout, list(unreported), alone)
+        with closing(lanes.run()) as reports:
+            for report in reports:
+                if mark.lacks_a_generator() or (not alone and mark.has_moved()):
+                    if lanes.interrupted:
+                        raise KeyboardInterrupt
+                    alone = True
+                    break
+                for row in report.rows:
+                    del unreported[row.episode]
+                with preserved_random_state():  # The caller runs in this gap, and may draw.
+                    yield report

@@ -1,0 +1,238 @@
+"""The rollout loop for Gymnasium environments.
+
+Many episodes are alive at once, one to a lane. The policy is called once for all of them, and a
+lane takes the next episode as soon as its own has ended.
+"""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from rlgauge.core.global_state import seed_global_generators
+from rlgauge.core.protocols import Agent, Policy
+from rlgauge.core.records import Episode, Failure, Report, Row
+from rlgauge.engines.batches import allocate, check_size
+from rlgauge.engines.condition import Condition
+from rlgauge.engines.instances import Instances, Loan
+from rlgauge.engines.meter import Meter, meter_for
+
+#: Seconds between reports. One is due after any step, so silence means that a step has hung.
+REPORT_INTERVAL = 0.1
+#: An environment that calls `sys.exit` fails its episode, not the run.
+_FAULTS = (Exception, SystemExit)
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """One policy, the conditions that it meets, and how to run its episodes.
+
+    Attributes:
+        agent: Gives the adapter.
+        policy: Gives the actions.
+        conditions: By their positions in the run.
+        instances: The worker's environments.
+        lanes: The most live episodes.
+        foreign_adapter: Whether the adapter holds the user's code.
+        retry: Whether a failed episode gets a second try.
+        traceable: Whether episodes run strictly in turn and each is reported at once, so that a
+            crash can be laid to the first one without a row.
+    """
+
+    agent: Agent
+    policy: Policy
+    conditions: Mapping[int, Condition]
+    instances: Instances
+    lanes: int
+    foreign_adapter: bool = False
+    retry: bool = False
+    traceable: bool = False
+
+
+@dataclass(slots=True)
+class _Lane:
+    episode: Episode
+    loan: Loan
+    meter: Meter
+    step: Callable[[Any], Any]
+    started: float
+    failure: Failure | None = None
+
+
+class Lanes:
+    """Runs some episodes, giving exactly one row for each.
+
+    Args:
+        rollout: What to run them with.
+        episodes: They are started in this order.
+        alone: Run one episode at a time, with the global generators seeded for each.
+
+    Attributes:
+        interrupted: Whether the latest report is the last, before KeyboardInterrupt goes on.
+    """
+
+    def __init__(self, rollout: Rollout, episodes: Sequence[Episode], alone: bool) -> None:
+        self.interrupted = False
+        self._rollout = rollout
+        self._waiting = deque(episodes)
+        self._alone = alone
+        # Equal waves: 100 episodes in 64 lanes run as 50 and 50 rather than as 64 and 36.
+        waves = max(1, -(-len(episodes) // rollout.lanes))
+        self._width = 1 if alone else -(-len(episodes) // waves)
+        # Row i of the batch and entry i of the states belong to live lane i.
+        self._live: list[_Lane] = []
+        self._states: list[Any] = []
+        self._batch = allocate(rollout.policy.reads, self._width)
+        self._stock = all(condition.task.is_stock for condition in rollout.conditions.values())
+        self._first_failures: dict[Episode, Failure] = {}
+
+        self._rows: list[Row] = []
+        self._recovered: list[str] = []
+        self._steps = self._reported_steps = 0
+        # Runs as fast as time divided by the live lanes, so it tells each episode's fair share.
+        self._lane_clock = 0.0
+        self._ticked = monotonic()
+        self._due = self._ticked + REPORT_INTERVAL
+
+    def run(self) -> Generator[Report, None, None]:
+        """Yields reports until every episode has its row."""
+        try:
+            while self._waiting or self._live:
+                if self._waiting and len(self._live) < self._width:
+                    self._start(self._waiting.popleft())
+                else:
+                    yield from self._advance()
+                if monotonic() > self._due or (self._rows and self._rollout.traceable):
+                    yield self._report()
+            yield self._report()
+        except KeyboardInterrupt:
+            self.interrupted = True
+            yield self._report()  # What has finished is not lost.
+            raise
+        finally:
+            for lane in self._live:
+                self._rollout.instances.take_back(lane.loan, sound=False)
+
+    def _start(self, episode: Episode) -> None:
+        rollout = self._rollout
+        condition = rollout.conditions[episode.condition]
+        loan, where = None, "while making the environment"
+        self._tick()
+        try:
+            if self._alone:
+                seed_global_generators(episode.seed)
+            loan = rollout.instances.lend(condition, episode.seed, rollout.foreign_adapter)
+            meter = meter_for(loan.env, condition, episode)
+            env = rollout.agent.adapt(meter)
+            where = "in reset"
+            observation, _ = env.reset(seed=episode.seed)
+            check_size(self._batch, observation)
+            self._batch[len(self._live)] = observation
+            state = rollout.policy.start(episode.seed)
+        except BaseException as error:
+            if loan:
+                rollout.instances.take_back(loan, sound=False)
+            if not isinstance(error, _FAULTS):
+                raise
+            self._record(Row(episode, 0.0, Failure.of(error, where)))
+        else:
+            self._live.append(_Lane(episode, loan, meter, env.step, self._lane_clock))
+            self._states.append(state)
+
+    def _advance(self) -> Iterator[Report]:
+        """Steps every live lane until an episode ends or a report is due."""
+        live, batch, states = self._live, self._batch, self._states
+        act, count = self._rollout.policy.act, len(live)
+        ended: list[int] = []
+        due = self._due
+        while not ended:
+            try:
+                actions = act(batch[:count], states)
+            except _FAULTS as error:
+                actions, ended = self._act_apart(error)
+            if self._stock and type(actions) is np.ndarray and actions.ndim == 1:
+                actions = actions.tolist()  # Gymnasium checks a Python int faster than NumPy's.
+            lanes: Any = enumerate(live)
+            if ended:
+                lanes = [(row, lane) for row, lane in lanes if lane.failure is None]
+            for row, lane in lanes:
+                meter = lane.meter
+                length = meter.length
+                try:
+                    batch[row] = lane.step(actions[row])[0]
+                    if meter.done:
+                        ended.append(row)
+                except _FAULTS as error:
+                    lane.failure = Failure.of(error, f"at step {length + 1:,}")
+                    ended.append(row)
+                if monotonic() > due:
+                    yield self._report()
+                    due = self._due
+        self._tick()
+        for row in sorted(ended, reverse=True):
+            self._finish(row)
+
+    def _act_apart(self, error: BaseException) -> tuple[list[Any], list[int]]:
+        """After a batch has failed, asks for each lane's action alone. Returns who failed too."""
+        actions: list[Any] = [None] * len(self._live)
+        failed = []
+        for row, lane in enumerate(self._live):
+            fault: BaseException | None = error
+            if len(self._live) > 1:
+                try:
+                    alone = slice(row, row + 1)
+                    (actions[row],) = self._rollout.policy.act(
+                        self._batch[alone], self._states[alone]
+                    )
+                    fault = None
+                except _FAULTS as own:
+                    own.__context__, fault = None, own
+            if fault:
+                lane.failure = Failure.of(fault, f"in the policy at step {lane.meter.length + 1:,}")
+                failed.append(row)
+        return actions, failed
+
+    def _finish(self, row: int) -> None:
+        """Records the episode in a lane, and moves the last lane into its place."""
+        lane, last = self._live[row], len(self._live) - 1
+        for values in (self._live, self._states, self._batch):
+            values[row] = values[last]
+        del self._live[last], self._states[last]
+        self._steps += lane.meter.length
+        seconds = self._lane_clock - lane.started
+        try:
+            result = (
+                Row(lane.episode, seconds, lane.failure)
+                if lane.failure
+                else lane.meter.row(seconds)
+            )
+        except _FAULTS as error:
+            result = Row(lane.episode, seconds, Failure.of(error, "in a metric"))
+        self._record(result)
+        self._rollout.instances.take_back(lane.loan, sound=result.failure is None)
+
+    def _record(self, row: Row) -> None:
+        earlier = self._first_failures.pop(row.episode, None) if self._first_failures else None
+        if row.failure and self._rollout.retry and not earlier:
+            self._first_failures[row.episode] = row.failure
+            self._waiting.appendleft(row.episode)
+            return
+        if earlier and not row.failure:
+            self._recovered.append(earlier.reason)
+        self._rows.append(row)
+
+    def _tick(self) -> None:
+        now = monotonic()
+        if self._live:
+            self._lane_clock += (now - self._ticked) / len(self._live)
+            self._ticked = now
+
+    def _report(self) -> Report:
+        steps = self._steps + sum(lane.meter.length for lane in self._live)
+        report = Report(self._rows, steps - self._reported_steps, tuple(self._recovered))
+        self._rows, self._recovered, self._reported_steps = [], [], steps
+        self._due = monotonic() + REPORT_INTERVAL
+        return report

@@ -1,0 +1,142 @@
+"""Measures an episode where it happens: above the task's wrappers, below the policy's."""
+
+from math import isfinite
+from typing import Any
+
+import gymnasium
+
+from rlgauge.core.errors import InputError
+from rlgauge.core.protocols import Env, Step
+from rlgauge.core.records import Episode, Row
+from rlgauge.core.structures import checksum, detached
+from rlgauge.engines.condition import Condition
+from rlgauge.metrics.info import InfoFold, number
+
+_StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
+
+
+class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Counts one episode, and alone decides when it is over.
+
+    Attributes:
+        length: The steps so far.
+        done: Whether the episode has ended or been cut.
+    """
+
+    def __init__(self, env: Env, condition: Condition, episode: Episode) -> None:
+        super().__init__(env)
+        self._episode = episode
+        self._measures = condition.measures
+        self._gamma = condition.measures.gamma
+        self._watched = condition.measures.watched
+        self._limit = condition.step_limit
+        self._step = env.step
+        self._is_seeded = False
+        self.length = 0
+        self.done = False
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Starts the episode. The first reset gets its seed even if a wrapper above dropped it."""
+        if not self._is_seeded:
+            seed, self._is_seeded = self._episode.seed, True
+        result = self.env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2):
+            raise InputError("`reset` must return (observation, info), or else take no `seed`")
+        self.length, self.done = 0, False
+        self._total = self._discounted = 0.0
+        self._discount = 1.0
+        self._fold: InfoFold | None = None
+        self._fingerprint = checksum(result[0])
+        self._next_stop = 1
+        return result
+
+    def step(self, action: Any) -> _StepResult:
+        """Takes a step and counts it. This is the hottest code in the package."""
+        if self.done:  # An adapter that repeats actions went past the end.
+            return self._last
+        observation, reward, terminated, truncated, info = self._step(action)
+        reward = float(reward) if isinstance(reward, float) else number(reward, "The reward")
+        self._total = total = self._total + reward
+        if not isfinite(total):
+            raise InputError(
+                f"The reward is not finite: {reward if not isfinite(reward) else total}"
+            )
+        self._discounted += self._discount * reward
+        self._discount *= self._gamma
+        length = self.length + 1
+        if info and not self._watched.isdisjoint(info):
+            self._fold = self._fold or InfoFold(self._measures.info, self._measures.success_keys)
+            self._fold.update(info, length)
+        self.length = length
+        if terminated or truncated or length == self._next_stop:
+            # Sampling steps 1, 2, 4, ... and the last tells episodes apart at almost no cost.
+            self._fingerprint = checksum(observation, self._fingerprint)
+            self._next_stop = min(2 * length, self._limit)
+            truncated = truncated or length == self._limit
+            if terminated or truncated:
+                self.done = True
+                self._last: _StepResult = (observation, 0.0, terminated, truncated, info)
+        return observation, reward, terminated, truncated, info
+
+    def close(self) -> None:
+        """Does nothing, since the environment may outlive the episode."""
+
+    def row(self, seconds: float) -> Row:
+        """Returns the finished episode's row."""
+        return Row(
+            self._episode,
+            seconds,
+            None,
+            self._total,
+            self._discounted,
+            self.length,
+            bool(self._last[2]),
+            bool(self._last[3]),
+            self._fingerprint,
+            self._metrics() or None,
+        )
+
+    def _metrics(self) -> dict[str, float]:
+        return self._fold.result(self.length) if self._fold else {}
+
+
+class WatchedMeter(Meter):
+    """A meter that also shows each step to the user's own metrics."""
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Starts the episode and its metrics."""
+        observation, info = super().reset(seed=seed, options=options)
+        self._observation = detached(observation)
+        self._custom = [(metric, metric.start()) for metric in self._measures.custom]
+        return observation, info
+
+    def step(self, action: Any) -> _StepResult:
+        """Takes a step, and hands the metrics a copy of it."""
+        if self.done:
+            return self._last
+        taken = detached(action)
+        result = observation, reward, terminated, truncated, info = super().step(action)
+        before, self._observation = self._observation, detached(observation)
+        flags = bool(terminated), bool(truncated)
+        step = Step(before, taken, reward, self._observation, *flags, detached(info))
+        for _, fold in self._custom:
+            fold.update(step)
+        return result
+
+    def _metrics(self) -> dict[str, float]:
+        values = super()._metrics()
+        for metric, fold in self._custom:
+            for name, value in metric.finish(fold).items():
+                if name in values:
+                    raise InputError(f"Two metrics give a value called {name!r}")
+                values[name] = value
+        return values
+
+
+def meter_for(env: Env, condition: Condition, episode: Episode) -> Meter:
+    """Returns the cheapest meter that measures all that the condition asks for."""
+    return (WatchedMeter if condition.measures.custom else Meter)(env, condition, episode)

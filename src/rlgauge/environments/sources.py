@@ -1,0 +1,193 @@
+"""The three things that a user may give as an environment: an id, a factory or an instance."""
+
+import dataclasses
+import functools
+import pickle
+import sysconfig
+from collections.abc import Mapping
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from rlgauge.core.errors import InputError
+from rlgauge.core.identity import content_hash, in_memory, name_of, plain
+from rlgauge.core.protocols import Env
+from rlgauge.core.records import RunWarning
+from rlgauge.core.references import Module, Reference, defining_file, is_reference, reference
+from rlgauge.environments import families
+from rlgauge.environments.ids import find_spec
+from rlgauge.environments.legacy import looks_like_env, modernized
+from rlgauge.environments.mujoco_log import quiet_mujoco
+
+
+@dataclass(frozen=True)
+class Registered:
+    """An environment that Gymnasium makes from a spec.
+
+    The spec itself travels, so a worker needs no registration of its own.
+    """
+
+    spec: EnvSpec
+    module: Module | None = None
+
+    @property
+    def name(self) -> str:
+        """The id."""
+        return self.spec.id
+
+    def load(self) -> Any:
+        """Imports the environment's code, and returns its class or function."""
+        if self.module:
+            self.module.load()
+        entry = self.spec.entry_point
+        return load_env_creator(entry) if isinstance(entry, str) else entry
+
+    def make(self) -> Env:
+        """Returns a new instance."""
+        self.load()
+        with quiet_mujoco() if families.is_tested(self.spec) else nullcontext():
+            return modernized(gymnasium.make(self.spec))
+
+    def describe(self) -> dict[str, Any]:
+        """Returns the identity. Installed code is left to the record of package versions."""
+        creator, spec = self.load(), self.spec
+        identity = {"id": spec.id, "kwargs": plain(spec.kwargs), "limit": spec.max_episode_steps}
+        if (file := defining_file(creator)) is None:
+            return {**identity, "code": in_memory(creator)}
+        if not _is_installed(file):
+            return {**identity, "sha256": content_hash(file.read_bytes())}
+        return identity
+
+
+@dataclass(frozen=True)
+class Factory:
+    """An environment that the user's function or class makes."""
+
+    code: Reference
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        """The function's or class's name."""
+        return "env" if self.code.name == "lambda" else self.code.name
+
+    def load(self) -> Any:
+        """Imports the factory, and returns it."""
+        return self.code.get()
+
+    def make(self) -> Env:
+        """Returns what the factory returns."""
+        return modernized(self.code(**self.kwargs))
+
+    def describe(self) -> dict[str, Any]:
+        """Returns the identity."""
+        return {"factory": self.code.describe(), "kwargs": plain(self.kwargs)}
+
+
+@dataclass(frozen=True)
+class Borrowed:
+    """The user's own instance. It serves every episode in turn, and is never closed."""
+
+    env: Env
+    name: str
+    identity: dict[str, Any]
+
+    def load(self) -> Any:
+        """Returns the instance, whose code is already here."""
+        return self.env
+
+    def make(self) -> Env:
+        """Returns the instance."""
+        return self.env
+
+    def describe(self) -> dict[str, Any]:
+        """Returns the identity."""
+        return self.identity
+
+
+Source = Registered | Factory | Borrowed
+
+
+def find_source(given: Any, kwargs: Mapping[str, Any]) -> tuple[Source, list[RunWarning]]:
+    """Works out what the user gave, without making an instance."""
+    if isinstance(given, EnvSpec):
+        return Registered(_configured(given, kwargs)), []
+    if isinstance(given, str) and not is_reference(given):
+        module_name, _, env_id = given.rpartition(":")
+        module = Module.find(module_name) if module_name else None
+        if module:
+            module.load()
+        spec, warnings = find_spec(env_id)
+        return Registered(_configured(spec, kwargs), module), warnings
+
+    code = reference(given)
+    if code.module and not hasattr(code.module.load(), code.name.partition(".")[0]):
+        with suppress(KeyError):  # An id without a version looks like an attribute.
+            return Registered(_configured(gymnasium.registry[code.name], kwargs), code.module), []
+    value = code.get()
+    if callable(value) and not looks_like_env(value):
+        return Factory(code, kwargs), []
+    env = modernized(value)
+    if kwargs or code.kwargs:
+        raise InputError(
+            "Constructor arguments cannot reach an environment that is already made. Give its id "
+            "or a factory instead."
+        )
+    name = getattr(getattr(value, "spec", None), "id", None)
+    return Borrowed(env, name or name_of(getattr(value, "unwrapped", value)), code.describe()), []
+
+
+def _configured(spec: EnvSpec, kwargs: Mapping[str, Any]) -> EnvSpec:
+    """Returns a spec that holds the arguments, less the wrappers that only guard against misuse."""
+    kwargs = dict(kwargs)
+    limit = kwargs.pop("max_episode_steps", None) or spec.max_episode_steps
+    kwargs.pop("disable_env_checker", None)
+    return dataclasses.replace(
+        spec,
+        entry_point=_portable_entry(spec),
+        vector_entry_point=None,
+        kwargs={**spec.kwargs, **kwargs},
+        max_episode_steps=None if limit == -1 else limit,
+        order_enforce=False,
+        disable_env_checker=True,
+    )
+
+
+def _portable_entry(spec: EnvSpec) -> Any:
+    """A worker has another `__main__`, so it needs the class itself rather than its name."""
+    entry = spec.entry_point
+    is_in_main = isinstance(entry, str) and entry.startswith("__main__:")
+    return load_env_creator(str(entry)) if is_in_main else entry
+
+
+def _is_installed(file: Path) -> bool:
+    return "site-packages" in file.parts or file.is_relative_to(sysconfig.get_path("purelib"))
+
+
+class Registrations:
+    """Carries this process's own `gymnasium.register` calls to wherever it is unpickled.
+
+    A factory may call `gymnasium.make` with an id that only the calling script registered.
+    """
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        specs = {}
+        for env_id, spec in gymnasium.registry.items():
+            origin = getattr(spec.entry_point, "__module__", spec.entry_point)
+            if not str(origin).startswith("gymnasium."):
+                with suppress(Exception):  # Most likely it is not one that this run needs.
+                    spec = dataclasses.replace(spec, entry_point=_portable_entry(spec))
+                    specs[env_id] = cloudpickle.dumps(spec)
+        return functools.partial(_register, specs), ()
+
+
+def _register(specs: dict[str, bytes]) -> Registrations:
+    for env_id, content in specs.items():
+        with suppress(Exception):
+            gymnasium.registry.setdefault(env_id, pickle.loads(content))
+    return Registrations()

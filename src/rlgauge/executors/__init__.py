@@ -1,0 +1,1 @@
+"""Places where jobs run. Nothing here knows about reinforcement learning."""

@@ -1,0 +1,155 @@
+"""Runs jobs in worker processes on this machine.
+
+Each worker is a process of its own with a connection of its own, so that one can die or be killed
+while the others go on. loky starts them, since it needs no `if __name__ == "__main__"` guard.
+"""
+
+import multiprocessing.resource_tracker
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import wait
+from time import monotonic
+
+import cloudpickle
+import loky
+import loky.backend.resource_tracker
+
+from rlgauge.core.global_state import ONE_THREAD
+from rlgauge.executors.protocol import POLL_INTERVAL, STARTUP_ALLOWANCE, Ended, Job, Message
+from rlgauge.executors.worker import kill_family, serve
+
+_SECONDS_TO_EXIT = 5.0
+
+
+def usable_cores() -> int:
+    """Returns the cores that this process's affinity and its container's quota allow."""
+    return int(loky.cpu_count())
+
+
+class _Worker:
+    def __init__(self) -> None:
+        context = loky.backend.get_context("loky")
+        self.connection, theirs = context.Pipe()
+        self.process = context.Process(
+            target=serve,
+            args=(theirs, os.getpid()),
+            env={**ONE_THREAD, "ORT_DISABLE_TELEMETRY": "1"},
+        )
+        self.process.start()
+        theirs.close()
+        self.ticket: int | None = None
+        self.deadline = 0.0
+
+    def stop(self, grace: float = 0.0) -> int:
+        """Ends the process after some seconds in which it may end by itself. Returns its code."""
+        self.connection.close()
+        if grace:
+            self.process.join(grace)
+        kill_family(self.process.pid)
+        self.process.join()
+        return int(self.process.exitcode)
+
+
+class ProcessExecutor:
+    """Workers that stay up from job to job, and are replaced when they die.
+
+    Args:
+        slots: The number of workers.
+        silence: Seconds after which a job that has yielded nothing is taken to have hung.
+    """
+
+    def __init__(self, slots: int, silence: float | None = None) -> None:
+        self.slots = slots
+        self._silence = silence or float("inf")
+        self._workers: list[_Worker] = []
+
+    def submit(self, ticket: int, job: Job) -> None:
+        """Sends a job to an idle worker."""
+        for worker in [w for w in self._workers if w.ticket is None and not w.process.is_alive()]:
+            self._retire(worker)
+        # All start before any is waited for, so that they import side by side.
+        while len(self._workers) < self.slots:
+            with _interrupts_held():
+                self._workers.append(_Worker())
+        worker = next(worker for worker in self._workers if worker.ticket is None)
+        content = cloudpickle.dumps(job)
+        worker.ticket = ticket
+        worker.deadline = monotonic() + max(self._silence, STARTUP_ALLOWANCE)
+        with suppress(ConnectionError):  # The next poll reports its death.
+            worker.connection.send((ticket, content))
+
+    def poll(self) -> list[Message | Ended]:
+        """Waits briefly for news from any worker."""
+        busy = [worker for worker in self._workers if worker.ticket is not None]
+        wait([worker.connection for worker in busy], POLL_INTERVAL)
+        return [event for worker in busy for event in self._hear(worker)]
+
+    def _hear(self, worker: _Worker) -> Iterator[Message | Ended]:
+        ticket = worker.ticket
+        assert ticket is not None
+        # Judged before reading, so that nothing is missed that came in time or before the death.
+        alive, late = worker.process.is_alive(), monotonic() > worker.deadline
+        try:
+            while worker.connection.poll():
+                event = worker.connection.recv()
+                late, worker.deadline = False, monotonic() + self._silence
+                yield event
+                if isinstance(event, Ended):
+                    worker.ticket = None
+                    return
+                if alive:
+                    return  # One at a time, so that a fast worker is held back by a slow driver.
+        except (EOFError, OSError):
+            alive = False
+        if not alive:
+            yield Ended(ticket, "crashed", _cause(self._retire(worker, grace=1.0)))
+        elif late:
+            self._retire(worker)
+            yield Ended(ticket, "hung")
+
+    def cancel(self, ticket: int) -> None:
+        """Kills the job's worker."""
+        for worker in [worker for worker in self._workers if worker.ticket == ticket]:
+            self._retire(worker)
+
+    def close(self) -> None:
+        """Kills busy workers, and lets idle ones close their environments first."""
+        try:
+            for worker in self._workers:
+                worker.connection.close()
+            for worker in sorted(self._workers, key=lambda worker: worker.ticket is None):
+                self._retire(worker, _SECONDS_TO_EXIT if worker.ticket is None else 0.0)
+        finally:  # Ctrl-C may have ended the waiting.
+            while self._workers:
+                self._retire(self._workers[0])
+
+    def _retire(self, worker: _Worker, grace: float = 0.0) -> int:
+        code = worker.stop(grace)
+        self._workers.remove(worker)
+        return code
+
+
+def _cause(code: int) -> str:
+    if code >= 0:
+        return f"it exited with code {code}"
+    name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
+    hint = ", perhaps for using too much memory" if name == "SIGKILL" else ""
+    return f"it was killed by {name}{hint}"
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Holds Ctrl-C back. A new process inherits that, and so is safe until it has its handler."""
+    if os.name != "posix":
+        yield
+        return
+    # Starting these for the first time would let the signal through again.
+    loky.backend.resource_tracker.ensure_running()
+    multiprocessing.resource_tracker.ensure_running()
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,0 +1,83 @@
+"""The life of a worker process."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from multiprocessing.connection import Connection
+
+import psutil
+
+from rlgauge.core.errors import Error
+from rlgauge.executors.protocol import Ended, Message
+from rlgauge.executors.workspace import Workspace
+
+_WATCH_INTERVAL = 0.2
+
+
+def serve(connection: Connection, parent: int) -> None:
+    """Runs the jobs that arrive on a connection, until it is closed."""
+    _detach(connection)
+    threading.Thread(target=_end_with_parent, args=(parent,), daemon=True).start()
+    with closing(Workspace()) as workspace, suppress(EOFError, ConnectionError):
+        while True:
+            ticket, job = connection.recv()
+            for event in run_job(ticket, job, workspace):
+                connection.send(event)
+
+
+def run_job(ticket: int, pickled_job: bytes, workspace: Workspace) -> Iterator[Message | Ended]:
+    """Runs a job away from the driver, turning all that happens into events that can be sent."""
+    try:
+        for value in pickle.loads(pickled_job)(workspace):
+            yield Message(ticket, value)
+    except Exception as error:
+        # Only our own errors are sure to unpickle.
+        portable = error if isinstance(error, Error) else RuntimeError(repr(error))
+        portable.add_note(f"In a worker:\n{traceback.format_exc()}")
+        yield Ended(ticket, "raised", error=portable)
+    else:
+        yield Ended(ticket)
+
+
+def _detach(connection: Connection) -> None:
+    # The driver decides what Ctrl-C means. A handler, unlike SIG_IGN, is not inherited.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    if os.name == "posix":
+        os.setpgid(0, 0)  # A simulator that an environment starts can then be found and ended.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        os.set_inheritable(connection.fileno(), False)
+    # The driver's stdout is for results. What an environment prints must survive a kill.
+    with suppress(OSError):
+        os.dup2(2, 1)
+    sys.stdout = sys.stderr
+
+
+def _end_with_parent(pid: int) -> None:
+    with suppress(psutil.Error):
+        parent = psutil.Process(pid)
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_WATCH_INTERVAL)
+    kill_family(os.getpid())
+    os._exit(1)
+
+
+def kill_family(pid: int) -> None:
+    """Kills a worker and whatever it started, also if the worker itself is dead already."""
+    family = []
+    with suppress(psutil.Error):
+        worker = psutil.Process(pid)
+        if os.getpid() in (pid, worker.ppid()):  # Otherwise the id has passed to a stranger.
+            family = [*worker.children(recursive=True), worker]
+    for member in family:
+        if member.pid != os.getpid():
+            with suppress(psutil.Error):
+                member.kill()
+    if os.name == "posix":
+        with suppress(OSError):
+            os.killpg(pid, signal.SIGKILL)

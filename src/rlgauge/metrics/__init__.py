@@ -1,0 +1,1 @@
+"""What is measured in an episode besides its return."""

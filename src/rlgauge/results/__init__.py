@@ -1,0 +1,1 @@
+"""The rows of a run: how they are stored, summarized and shown."""

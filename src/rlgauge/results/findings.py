@@ -1,0 +1,145 @@
+"""The warnings that follow from a run's rows. Each kind is given once for all its cells."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from rlgauge.core.records import RunWarning
+from rlgauge.core.text import counted, listing, shorten
+from rlgauge.results.manifest import Manifest
+from rlgauge.results.rows import METRIC, is_null, numbers
+from rlgauge.results.summary import Summary
+
+#: Below this many episodes the interval covers noticeably less often than it claims.
+ENOUGH_EPISODES = 100
+
+
+@dataclass(frozen=True)
+class _Cell:
+    summary: Summary
+    table: pa.Table
+
+    @property
+    def ok(self) -> int:
+        return self.summary.episodes - self.summary.failed
+
+
+def find_warnings(
+    manifest: Manifest, summaries: Sequence[Summary], tables: Sequence[pa.Table]
+) -> list[RunWarning]:
+    """Returns the warnings about the rows, then those that were noted while the run was made."""
+    cells = [_Cell(*pair) for pair in zip(summaries, tables, strict=True)]
+    found = [*_about_rows(manifest, cells), *_about_metrics(manifest, cells)]
+    found += [warning for policy in manifest.policies.values() for warning in policy.warnings]
+    found += [warning for record in manifest.conditions.values() for warning in record.warnings]
+    found += [warning for cell in manifest.cells for warning in cell.warnings]
+    return list(dict.fromkeys(found + manifest.warnings))
+
+
+def _about_rows(manifest: Manifest, cells: list[_Cell]) -> Iterator[RunWarning]:
+    def those(test: Callable[[_Cell], object]) -> list[_Cell]:
+        return list(filter(test, cells))
+
+    def names(some: list[_Cell]) -> str:
+        if len(some) == len(cells) > 2:
+            return "every policy"
+        several = len(manifest.conditions) > 1
+        summaries = [cell.summary for cell in some]
+        return listing([f"{s.policy} on {s.condition}" if several else s.policy for s in summaries])
+
+    if failing := those(lambda cell: cell.summary.failed):
+        table = failing[0].table
+        (first,) = table.slice(np.argmin(is_null(table, "error")), 1).to_pylist()
+        effect = (
+            "Their means leave those out and may flatter. Mend the cause and repeat the run, or "
+            "set `failure_return`."
+            if manifest.failure_return is None
+            else f"Each counts as a return of {manifest.failure_return:g}."
+        )
+        total = counted(sum(cell.summary.failed for cell in failing), "episode")
+        yield RunWarning(
+            "failed-episodes",
+            f"{total} failed, for {names(failing)}. The first is episode {first['episode']} with "
+            f"seed {first['seed']}: {shorten(first['error'], 400)}. {effect}",
+        )
+    if partial := those(lambda cell: cell.summary.episodes < cell.summary.planned):
+        yield RunWarning(
+            "unfinished",
+            f"The run is unfinished for {names(partial)}: it was stopped, or is still going. The "
+            "statistics use the episodes before the first missing one, so that short episodes are "
+            "not favoured. Repeat the command to finish it.",
+        )
+    if copies := those(_is_duplicated):
+        yield RunWarning(
+            "duplicate-episodes",
+            f"All episodes of {names(copies)} are duplicates of one, with the same observations, "
+            "return and length, so they say no more than one would. The environment ignores its "
+            "seed or has nothing random in it. Vary the start, or sample the actions.",
+        )
+    if flat := those(lambda cell: cell.summary.std == 0 and not _is_duplicated(cell)):
+        yield RunWarning(
+            "zero-variance",
+            f"Every return is the same for {names(flat)}, so the interval has no width. That is "
+            f"not certainty: an outcome rarer than 3 in {min(cell.ok for cell in flat):,} may well "
+            "be unseen. Run more episodes to narrow that down.",
+        )
+    if few := those(lambda cell: 0 < cell.ok < ENOUGH_EPISODES > cell.summary.planned):
+        least = min(cell.ok for cell in few)
+        yield RunWarning(
+            "few-episodes",
+            f"With {counted(least, 'episode')} for {names(few)}, "
+            + (
+                "there is no interval"
+                if least == 1
+                else "the interval misses more often than it claims"
+            )
+            + f", and rare outcomes go unseen. Run {ENOUGH_EPISODES} or more.",
+        )
+    if capped := those(lambda cell: _hits_cap(manifest, cell)):
+        cap = manifest.conditions[capped[0].summary.condition].step_limit
+        yield RunWarning(
+            "step-cap",
+            f"Episodes of {names(capped)} were cut at the default cap of {cap:,} steps, because "
+            "the environment sets no limit. Their returns depend on that cap. Set `max_steps`.",
+        )
+    if loose := those(lambda cell: cell.summary.reproducibility == "not reproducible"):
+        yield RunWarning(
+            "not-reproducible",
+            f"The episodes of {names(loose)} are not reproducible: the environment draws from "
+            "something that no seed reaches, or is reused although it keeps state through reset. "
+            "Do not expect the same rows again, and leave `reuse_envs` off if you can.",
+        )
+
+
+def _about_metrics(manifest: Manifest, cells: list[_Cell]) -> Iterator[RunWarning]:
+    ran = [cell.summary for cell in cells if cell.ok]
+    asked = {name for s in ran for name in manifest.conditions[s.condition].info_metrics}
+    unseen = [n for n in sorted(asked) if not any(s.estimates[METRIC + n].episodes for s in ran)]
+    if unseen:
+        yield RunWarning(
+            "metric-unseen",
+            f"No step's info had the key for {listing(unseen)}, so there is no value. Check the "
+            "key's spelling against what the environment returns.",
+        )
+    spoilt = {n for s in ran for n, e in s.estimates.items() if e.episodes and e.mean is None}
+    if spoilt:
+        yield RunWarning(
+            "metric-not-finite",
+            f"Some values of {listing(sorted(spoilt))} are NaN or infinite, so there is no mean. "
+            "Find the episodes in the table, and check what computes the value.",
+        )
+
+
+def _is_duplicated(cell: _Cell) -> bool:
+    if cell.ok < 2 or cell.summary.failed or cell.summary.std != 0:
+        return False
+    return not any(np.ptp(numbers(cell.table, name)) for name in ("fingerprint", "length"))
+
+
+def _hits_cap(manifest: Manifest, cell: _Cell) -> bool:
+    condition = manifest.conditions[cell.summary.condition]
+    return condition.default_cap and bool(
+        (numbers(cell.table, "length") == condition.step_limit).any()
+    )

@@ -1,0 +1,208 @@
+"""A run folder: `run.json`, `episodes.parquet` and, until a command ends, `journal.log`.
+
+The rows of a run are those of the Parquet file and those of the journal together. Files other than
+the journal are only ever replaced whole, so the folder can be read at any moment, by anyone.
+"""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import ValidationError
+
+from rlgauge.core.errors import InputError, StoreError, describe
+from rlgauge.formats.files import MIB, FormatError, parse_json, read_bytes, reading
+from rlgauge.results.journal import Entry, Journal, read_entries
+from rlgauge.results.manifest import FORMAT_VERSION, CellKey, Manifest
+from rlgauge.results.rows import METRIC, STORED, RowStore, episode_table, with_all_metrics
+
+MANIFEST, EPISODES, JOURNAL, LOCK = "run.json", "episodes.parquet", "journal.log", ".lock"
+MAX_MANIFEST_BYTES = 256 * MIB
+_CELLS_KEY = b"rlgauge.cells"
+_REMEDY = "Restore it from a copy, or evaluate again into a new folder."
+
+
+def read_folder(folder: Path) -> tuple[Manifest, RowStore]:
+    """Reads a run, finished or not."""
+    if not (folder / MANIFEST).exists():
+        found = f"{folder} has no {MANIFEST}" if folder.is_dir() else f"There is no folder {folder}"
+        raise InputError(f"{found}. Give the folder that a run was saved in with `out`.")
+    manifest = _read_manifest(folder / MANIFEST)
+    store = RowStore()
+    with ExitStack() as files:
+        # Opened first: if the writer ends now, its rows are in this file or in the new Parquet.
+        journal = None
+        with _damage_in(folder / JOURNAL), suppress(FileNotFoundError):
+            journal = files.enter_context((folder / JOURNAL).open("rb"))
+        with _damage_in(folder / EPISODES), suppress(FileNotFoundError):
+            _read_episodes(files.enter_context((folder / EPISODES).open("rb")), store)
+        with _damage_in(folder / JOURNAL):
+            for entry in read_entries(journal) if journal else ():
+                store.add(*entry)
+            for cell in manifest.cells:
+                store.table(manifest.key(cell))
+    return manifest, store
+
+
+def _read_manifest(path: Path) -> Manifest:
+    with reading(path, _REMEDY):
+        content = parse_json(read_bytes(path, MAX_MANIFEST_BYTES))
+        if not (isinstance(content, dict) and content.get("format") == "rlgauge-run"):
+            raise InputError(f"{path} was not written by rlgauge. Give another folder.")
+        if (version := content.get("format_version")) != FORMAT_VERSION:
+            raise InputError(
+                f"{path.parent} has format version {version!r}, and this rlgauge reads version "
+                f"{FORMAT_VERSION}. Upgrade rlgauge to open it."
+            )
+        try:
+            manifest = Manifest.model_validate(content)
+        except ValidationError as error:
+            where = ".".join(map(str, error.errors()[0]["loc"]))
+            raise FormatError(f"its entry {where} is missing or damaged") from None
+        known = (
+            c.policy in manifest.policies and c.condition in manifest.conditions
+            for c in manifest.cells
+        )
+        if not (manifest.cells and all(known)):
+            raise FormatError("its list of cells is damaged")
+        return manifest
+
+
+def _read_episodes(file: BinaryIO, store: RowStore) -> None:
+    parquet = pq.ParquetFile(file)
+    cells = (parquet.schema_arrow.metadata or {}).get(_CELLS_KEY)
+    if cells is None:
+        raise FormatError("another program has rewritten it")
+    metrics = [name for name in parquet.schema_arrow.names if name.startswith(METRIC)]
+    schema = pa.schema([*STORED, *(pa.field(name, pa.float64()) for name in metrics)])
+    table = parquet.read(schema.names, use_threads=False).cast(schema)
+    if table["episode"].null_count or table["seed"].null_count:
+        raise FormatError("some of its rows have no episode or seed")
+    start, seen = 0, set()
+    for cell in json.loads(cells):
+        if (key := CellKey(cell["policy"], cell["condition"])) not in seen:  # Two names, one hash.
+            store.add(key, table.slice(start, cell["rows"]), float(cell["seconds"]))
+        seen.add(key)
+        start += cell["rows"]
+    # Programs that filter or sort a table may keep its metadata, which then no longer fits.
+    if start != len(table):
+        raise FormatError("another program has added or removed rows")
+
+
+@contextmanager
+def _damage_in(path: Path) -> Iterator[None]:
+    with reading(path, _REMEDY):
+        try:
+            yield
+        except FormatError:
+            raise
+        except (
+            OSError,
+            pa.ArrowException,
+            ValueError,
+            LookupError,
+            TypeError,
+            OverflowError,
+        ) as error:
+            raise FormatError(f"it is damaged or unreadable ({describe(error)})") from None
+
+
+class FolderWriter:
+    """The one writer of a run folder. Making it takes the folder's lock, and `close` frees it."""
+
+    def __init__(self, folder: Path) -> None:
+        from filelock import FileLock, Timeout
+
+        self.folder = folder
+        self._journal = Journal(folder / JOURNAL)
+        if not self.has_run and (
+            taken := [n for n in (EPISODES, JOURNAL) if (folder / n).exists()]
+        ):
+            raise InputError(
+                f"{folder} holds a {taken[0]} but no {MANIFEST}, so it is not a run to add to. "
+                "Give another folder as `out`."
+            )
+        self._lock = FileLock(folder / LOCK, timeout=0, thread_local=False)
+        with self._saving():
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                self._lock.acquire()
+            except Timeout:
+                raise InputError(
+                    f"Another run is writing to {folder}. Wait for it, or give another folder as "
+                    "`out`. `rlgauge show` works meanwhile."
+                ) from None
+
+    @property
+    def has_run(self) -> bool:
+        """Whether the folder holds a run already."""
+        return os.path.exists(self.folder / MANIFEST)  # noqa: PTH110 - It never raises.
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        """Replaces `run.json`."""
+        content = json.dumps(manifest.model_dump(mode="json"), indent=1, allow_nan=False) + "\n"
+        self._replace(MANIFEST, lambda file: file.write(content.encode()))
+
+    def append(self, entry: Entry) -> None:
+        """Adds rows to the journal."""
+        with self._saving():
+            self._journal.append(entry)
+
+    def compact(self, manifest: Manifest, store: RowStore) -> None:
+        """Writes the rows of a manifest's cells as `episodes.parquet`, and removes the journal."""
+        keys = list(map(manifest.key, manifest.cells))
+        tables = with_all_metrics(manifest, list(map(store.table, keys)))
+        cells = [
+            {**key._asdict(), "rows": len(table), "seconds": store.seconds[key]}
+            for key, table in zip(keys, tables, strict=True)
+        ]
+        table = episode_table(manifest, tables).replace_schema_metadata(
+            {_CELLS_KEY: json.dumps(cells)}
+        )
+        self._replace(
+            EPISODES,
+            lambda file: pq.write_table(table, file, row_group_size=2**17, compression="zstd"),
+        )
+        with self._saving():
+            self._journal.close()
+            (self.folder / JOURNAL).unlink(missing_ok=True)
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether all rows are in `episodes.parquet`."""
+        return (self.folder / EPISODES).exists() and not (self.folder / JOURNAL).exists()
+
+    def close(self) -> None:
+        """Frees the folder for another writer."""
+        self._journal.close()
+        self._lock.release()
+
+    def _replace(self, name: str, write: Callable[[BinaryIO], object]) -> None:
+        draft = self.folder / f".{name}.tmp"
+        with self._saving():
+            try:
+                with draft.open("wb") as file:
+                    write(file)
+                    file.flush()
+                    os.fsync(file.fileno())
+                draft.replace(self.folder / name)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    @contextmanager
+    def _saving(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = (
+                "it is a file" if isinstance(error, FileExistsError) else error.strerror or error
+            )
+            raise StoreError(
+                f"Cannot save to {self.folder}: {cause}. What was saved before is intact. Make "
+                "room or give another folder, and repeat the command."
+            ) from error

@@ -1,0 +1,199 @@
+"""Summaries as text for a terminal. It holds no markup, and users' text cannot add any."""
+
+import math
+import re
+import shutil
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from rich.cells import cell_len
+
+from rlgauge.core.records import RunWarning
+from rlgauge.core.text import counted, duration, listing, one_line, printable, shorten
+from rlgauge.results.manifest import Manifest
+from rlgauge.results.rows import METRIC, RATES
+from rlgauge.results.summary import Estimate, Summary
+
+#: Past this many cells, only the first table is shown unless all are asked for.
+_DETAILED_CELLS = 12
+_WARNINGS_PER_CODE = 3
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table of text. Its first `labels` columns are names, and the others are figures."""
+
+    header: list[str]
+    rows: list[list[str]]
+    labels: int
+
+
+def render(
+    manifest: Manifest, summaries: Sequence[Summary], warnings: Sequence[RunWarning], full: bool
+) -> str:
+    """Returns the tables, the notes that explain them, and the warnings."""
+    detailed = full or len(summaries) <= _DETAILED_CELLS
+    blocks = [_aligned(grid) for grid in grids(manifest, summaries, detailed)]
+    if len(manifest.conditions) == 1:
+        blocks.insert(0, _wrapped(title(manifest)))
+    blocks.append("\n".join(map(_wrapped, notes(manifest, summaries, detailed))))
+    return "\n\n".join(blocks + [_wrapped(text, "  ") for text in warning_lines(warnings)])
+
+
+def title(manifest: Manifest) -> str:
+    """Returns the name of a run's only condition, with the settings that it does not show."""
+    ((name, condition),) = manifest.conditions.items()
+    details = [condition.env] * (condition.env not in name)
+    details += [f"{k}={v}" for k, v in condition.kwargs.items() if f"{k}=" not in name]
+    details += [re.sub(r"^.*?:(?![\\/])", "", wrapper, count=1) for wrapper in condition.wrappers]
+    return one_line(f"{name} ({shorten(', '.join(details))})" if details else name)
+
+
+def grids(manifest: Manifest, summaries: Sequence[Summary], detailed: bool) -> list[Grid]:
+    """Returns the table of means and, if `detailed`, those of the spread and the metrics."""
+    labels = ["policy"] if len(manifest.conditions) == 1 else ["condition", "policy"]
+    order = {name: position for position, name in enumerate(manifest.conditions)}
+    summaries = sorted(summaries, key=lambda s: order[s.condition])
+    interval = f"{manifest.confidence * 100:g}% interval"
+
+    def grid(columns: dict[str, Callable[[Summary], str]]) -> Grid:
+        rows = [
+            [one_line(getattr(s, label)) for label in labels]
+            + [cell(s) for cell in columns.values()]
+            for s in summaries
+        ]
+        return Grid([*labels, *columns], rows, len(labels))
+
+    def figure(pick: Callable[[Summary], float | None]) -> Callable[[Summary], str]:
+        return lambda s: _number(pick(s), _scale(s))
+
+    means: dict[str, Callable[[Summary], str]] = {
+        "episodes": lambda s: f"{s.episodes:,}" + f"/{s.planned:,}" * (s.episodes < s.planned),
+        "failed": lambda s: f"{s.failed:,}",
+        "mean": lambda s: _number(s.mean, _scale(s)) + "*" * s.incomplete,
+        interval: lambda s: _interval(s.ci_low, s.ci_high, _scale(s)),
+        "length": lambda s: "-" if s.mean_length is None else f"{s.mean_length:,.1f}",
+    }
+    if any(s.success_rate is not None for s in summaries):
+        means["success"] = lambda s: _percent(s.success_rate)
+    means["time"] = lambda s: duration(s.seconds)
+    if not detailed:
+        return [grid(means)]
+
+    spread = {
+        "std": figure(lambda s: s.std),
+        "min": figure(lambda s: s.min),
+        "5%": figure(lambda s: s.quantiles["p05"]),
+        "25%": figure(lambda s: s.quantiles["p25"]),
+        "median": figure(lambda s: s.quantiles["p50"]),
+        "75%": figure(lambda s: s.quantiles["p75"]),
+        "95%": figure(lambda s: s.quantiles["p95"]),
+        "max": figure(lambda s: s.max),
+        "worst 10%": figure(lambda s: s.worst_tenth_mean),
+    }
+    metrics = [
+        [*(one_line(getattr(s, label)) for label in labels), *_metric_row(name, value)]
+        for s in summaries
+        for name, value in s.estimates.items()
+        if value.episodes
+        and name != "length"
+        and (name != "discounted_return" or manifest.conditions[s.condition].gamma < 1)
+    ]
+    header = [*labels, "metric", "episodes", "mean", interval]
+    return [grid(means), grid(spread), *[Grid(header, metrics, len(labels) + 1)] * bool(metrics)]
+
+
+def notes(manifest: Manifest, summaries: Sequence[Summary], detailed: bool) -> list[str]:
+    """Returns the sentences that say how to read the tables."""
+    lines = ["* Incomplete: episodes have failed or not run."] * any(
+        s.incomplete for s in summaries
+    )
+    sampled = [name for name, policy in manifest.policies.items() if policy.actions == "sampled"]
+    actions = "Actions were sampled." if sampled else "Actions were greedy."
+    if 0 < len(sampled) < len(manifest.policies):
+        actions = f"Actions were sampled for {listing(sampled)}, and greedy for the others."
+    took = f" in {duration(manifest.seconds)}" if manifest.seconds else ""
+    lines.append(f"{counted(sum(s.episodes for s in summaries), 'episode')}{took}. {actions}")
+    if (fewest := min(s.episodes - s.failed for s in summaries)) > 3:
+        lines.append(
+            f"Intervals are approximate: outcomes rarer than 3 in {fewest:,} may be unseen."
+        )
+    marks = [(name, policy.reproducibility) for name, policy in manifest.policies.items()]
+    marks += [(name, record.reproducibility) for name, record in manifest.conditions.items()]
+    if unverified := [name for name, mark in marks if mark == "unverified"]:
+        lines.append(f"Reproducibility is unverified for {listing(unverified)}.")
+    if not detailed:
+        lines.append("The spread and the metrics are in `rlgauge show --full` and in the JSON.")
+    return lines
+
+
+def warning_lines(warnings: Sequence[RunWarning]) -> list[str]:
+    """Returns the warnings, with only the first few of a kind."""
+    by_code: dict[str, list[str]] = {}
+    for warning in warnings:
+        by_code.setdefault(warning.code, []).append(warning.message)
+    lines = []
+    for code, messages in by_code.items():
+        lines += [f"Warning [{code}]: {message}" for message in messages[:_WARNINGS_PER_CODE]]
+        if (more := len(messages) - _WARNINGS_PER_CODE) > 0:
+            lines.append(f"Warning [{code}]: {more:,} more like these are in the JSON.")
+    return lines
+
+
+def _metric_row(name: str, value: Estimate) -> list[str]:
+    label, count = one_line(name.removeprefix(METRIC)), f"{value.episodes:,}"
+    if name in RATES:
+        ends = f"[{_percent(value.ci_low)}, {_percent(value.ci_high)}]"
+        return [label, count, _percent(value.mean), ends]
+    scale = max(abs(end or 0) for end in (value.mean, value.ci_low, value.ci_high))
+    return [label, count, _number(value.mean, scale), _interval(value.ci_low, value.ci_high, scale)]
+
+
+def _scale(summary: Summary) -> float:
+    return max(abs(summary.min or 0), abs(summary.max or 0))
+
+
+def _number(value: float | None, scale: float) -> str:
+    """Writes a value with the decimals that give `scale` four digits."""
+    if value is None:
+        return "-"
+    if scale and not 1e-4 <= scale < 1e9:
+        return f"{value:.3e}"
+    decimals = max(0, 3 - math.floor(math.log10(scale))) if scale else 0
+    return f"{value:z,.{decimals}f}"
+
+
+def _interval(low: float | None, high: float | None, scale: float) -> str:
+    return "-" if low is None else f"[{_number(low, scale)}, {_number(high, scale)}]"
+
+
+def _percent(rate: float | None) -> str:
+    return "-" if rate is None else f"{rate:.1%}"
+
+
+def _aligned(grid: Grid) -> str:
+    """Pads the columns. Nothing is ever cut or wrapped, so every figure can be copied whole."""
+    rows = [list(row) for row in grid.rows]
+    if grid.header[0] == "condition":  # Named once, at the head of its group.
+        for above, row in zip(grid.rows, rows[1:], strict=False):
+            row[0] = "" if row[0] == above[0] else row[0]
+    widths = [max(map(cell_len, column)) for column in zip(grid.header, *rows, strict=True)]
+
+    def line(cells: list[str]) -> str:
+        pads = [" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True)]
+        pairs = enumerate(zip(cells, pads, strict=True))
+        return "  ".join(cell + pad if i < grid.labels else pad + cell for i, (cell, pad) in pairs)
+
+    return "\n".join(map(line, [grid.header, ["-" * width for width in widths], *rows]))
+
+
+def _wrapped(text: str, indent: str = "") -> str:
+    width = min(100, max(40, shutil.get_terminal_size((100, 24)).columns))
+    return textwrap.fill(
+        printable(text),
+        width,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

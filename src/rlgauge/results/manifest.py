@@ -1,0 +1,92 @@
+"""What a run is of: the content of `run.json`. docs/run-folder.md describes each key."""
+
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from rlgauge.core.records import Reproducibility, RunWarning
+
+FORMAT_VERSION = 1
+
+
+class CellKey(NamedTuple):
+    """The hashes of a policy and a condition. Rows are stored under these, not under names."""
+
+    policy: str
+    condition: str
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class PolicyRecord(_Record):
+    """A policy: its identity, where it came from, and its labels."""
+
+    hash: str
+    identity: dict[str, Any]
+    source: str
+    side_files: dict[str, str] = {}
+    wrappers: list[str] = []
+    actions: Literal["greedy", "sampled"]
+    reproducibility: Reproducibility
+    algorithm: str | None = None
+    run: str | None = None
+    step: int | None = Field(None, ge=0, lt=2**63)
+    warnings: list[RunWarning] = []
+
+
+class ConditionRecord(_Record):
+    """A condition: its identity, and what the summary needs to know about it."""
+
+    hash: str
+    identity: dict[str, Any]
+    env: str
+    kwargs: dict[str, Any] = {}
+    wrappers: list[str] = []
+    gamma: float
+    step_limit: int
+    default_cap: bool = False
+    info_metrics: dict[str, str] = {}
+    reproducibility: Reproducibility
+    warnings: list[RunWarning] = []
+
+
+class CellRecord(_Record):
+    """A policy on a condition, by their names, and how many episodes were asked of it."""
+
+    policy: str
+    condition: str
+    episodes: int = Field(ge=0)
+    warnings: list[RunWarning] = []
+
+
+class Manifest(_Record):
+    """All about a run but its rows."""
+
+    format: Literal["rlgauge-run"] = "rlgauge-run"
+    format_version: int = FORMAT_VERSION
+    policies: dict[str, PolicyRecord]
+    conditions: dict[str, ConditionRecord]
+    cells: list[CellRecord]
+    confidence: float = Field(gt=0, lt=1)
+    failure_return: float | None = None
+    settings: dict[str, Any] = {}
+    packages: dict[str, str] = {}
+    machine: str = ""
+    seconds: float = 0.0
+    warnings: list[RunWarning] = []
+
+    def key(self, cell: CellRecord) -> CellKey:
+        """Returns the key of a cell's rows."""
+        return CellKey(self.policies[cell.policy].hash, self.conditions[cell.condition].hash)
+
+    def restricted(self, cells: list[CellRecord]) -> "Manifest":
+        """Returns the manifest of only these cells."""
+        return self.model_copy(
+            update={
+                "cells": cells,
+                "policies": {cell.policy: self.policies[cell.policy] for cell in cells},
+                "conditions": {cell.condition: self.conditions[cell.condition] for cell in cells},
+            }
+        )

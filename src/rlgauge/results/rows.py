@@ -1,0 +1,197 @@
+"""Episode rows in memory: by cell as they are stored, and as the one table that users see."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rlgauge.core.records import Row
+from rlgauge.metrics.info import SUCCESS, SUCCESS_AT_END
+from rlgauge.results.manifest import CellKey, Manifest
+
+METRIC = "metric_"
+RATES = (METRIC + SUCCESS, METRIC + SUCCESS_AT_END)
+
+#: A cell's own columns, before its metrics. The others follow from these and the manifest.
+STORED = pa.schema(
+    {
+        "episode": pa.int64(),
+        "seed": pa.int64(),
+        "error": pa.string(),
+        "episode_return": pa.float64(),
+        "discounted_return": pa.float64(),
+        "length": pa.int64(),
+        "terminated": pa.bool_(),
+        "truncated": pa.bool_(),
+        "fingerprint": pa.int64(),
+    }
+)
+_LABELS = {"algorithm": pa.string(), "run": pa.string(), "step": pa.int64()}
+#: Rows wait as Python values until there are this many, because tiny Arrow tables are wasteful.
+_MAX_LOOSE = 50_000
+
+Columns = dict[str, list[Any]]
+
+
+def columns_of(rows: Sequence[Row]) -> Columns:
+    """Turns rows into the stored columns."""
+    episodes, _, failures, *measured, metrics = zip(*rows, strict=True)
+    _, numbers, seeds = zip(*episodes, strict=True)
+    errors = [failure and failure.reason for failure in failures]
+    columns = dict(zip(STORED.names, map(list, (numbers, seeds, errors, *measured)), strict=True))
+    for name in {name for values in filter(None, metrics) for name in values}:
+        columns[METRIC + name] = [values and values.get(name) for values in metrics]
+    return columns
+
+
+def table_of(batches: Sequence[Columns]) -> pa.Table:
+    """Joins batches of columns. A metric that a batch lacks is null there."""
+    metrics = sorted({name for batch in batches for name in batch if name.startswith(METRIC)})
+    schema = pa.schema([*STORED, *(pa.field(name, pa.float64()) for name in metrics)])
+    return pa.table(
+        {
+            name: [
+                v for batch in batches for v in batch.get(name) or [None] * len(batch["episode"])
+            ]
+            for name in schema.names
+        },
+        schema,
+    )
+
+
+def numbers(table: pa.Table, column: str) -> NDArray[Any]:
+    """Returns a column for NumPy, with NaN for null."""
+    values: NDArray[Any] = table[column].to_numpy()
+    return values
+
+
+def is_null(table: pa.Table, column: str) -> NDArray[np.bool_]:
+    """Returns where a column is null. For "error", that is where episodes are ok."""
+    if table[column].null_count in (0, len(table)):
+        return np.full(len(table), table[column].null_count > 0)
+    mask: NDArray[np.bool_] = table[column].is_null().to_numpy()
+    return mask
+
+
+class RowStore:
+    """Collects rows by cell, in any order and possibly more than once.
+
+    Attributes:
+        seconds: The working time that each cell's episodes took.
+    """
+
+    def __init__(self) -> None:
+        self.seconds: dict[CellKey, float] = defaultdict(float)
+        self._tables: dict[CellKey, list[pa.Table]] = defaultdict(list)
+        self._loose: dict[CellKey, list[Columns]] = defaultdict(list)
+        self._loose_count = 0
+
+    def add(self, key: CellKey, rows: Columns | pa.Table, seconds: float) -> None:
+        """Adds rows to a cell."""
+        self.seconds[key] += seconds
+        if not isinstance(rows, dict):
+            self._tables[key].append(rows)
+            return
+        self._loose[key].append(rows)
+        self._loose_count += len(rows["episode"]) + 10  # A batch weighs something by itself.
+        if self._loose_count > _MAX_LOOSE:
+            for loose in list(self._loose):
+                self._pack(loose)
+            self._loose_count = 0
+
+    def drop(self, key: CellKey) -> None:
+        """Forgets a cell."""
+        for by_key in (self.seconds, self._tables, self._loose):
+            by_key.pop(key, None)
+
+    def table(self, key: CellKey) -> pa.Table:
+        """Returns a cell's rows in order. Of several for one episode, the last ok one wins."""
+        self._pack(key)
+        parts = self._tables[key] or [STORED.empty_table()]
+        table = parts[0] if len(parts) == 1 else pa.concat_tables(parts, promote_options="default")
+        episodes = numbers(table, "episode")
+        if (np.diff(episodes) <= 0).any():
+            order = np.lexsort((is_null(table, "error"), episodes))
+            is_last = np.append(np.diff(episodes[order]) != 0, True)
+            table = table.take(order[is_last])
+        self._tables[key] = [table]
+        return table
+
+    def _pack(self, key: CellKey) -> None:
+        if batches := self._loose.get(key):
+            self._tables[key].append(table_of(batches))
+            del self._loose[key]
+
+
+def with_all_metrics(manifest: Manifest, tables: Sequence[pa.Table]) -> list[pa.Table]:
+    """Gives the tables of a manifest's cells the same metric columns.
+
+    An episode that never showed the success key did not succeed, and one that never showed a
+    summed key sums to zero. But that is only known once some episode of the condition has shown
+    the key. Until then these stay null.
+    """
+    seen: dict[str, set[str]] = defaultdict(set)
+    for cell, table in zip(manifest.cells, tables, strict=True):
+        seen[cell.condition] |= {
+            name
+            for name in table.column_names[len(STORED) :]
+            if table[name].null_count < len(table)
+        }
+    declared = (c.info_metrics for c in manifest.conditions.values())
+    extra = {METRIC + name for names in declared for name in names}.union(*seen.values())
+    names = [*RATES, *sorted(extra - set(RATES))]
+
+    def completed(table: pa.Table, condition: str) -> pa.Table:
+        reducers = manifest.conditions[condition].info_metrics
+        columns = {name: table[name] for name in STORED.names}
+        for name in names:
+            has = name in table.column_names
+            column = table[name] if has else pa.nulls(len(table), pa.float64())
+            counts_up = name in RATES or reducers.get(name.removeprefix(METRIC)) == "sum"
+            if counts_up and name in seen[condition] and column.null_count:
+                values = np.where(is_null(table, name), 0.0, numbers(table, name)) if has else 0.0
+                failed = ~is_null(table, "error")
+                column = pa.array(np.broadcast_to(values, len(table)).copy(), mask=failed)
+            columns[name] = column
+        return pa.table(columns)
+
+    return [completed(t, cell.condition) for cell, t in zip(manifest.cells, tables, strict=True)]
+
+
+def episode_table(manifest: Manifest, tables: Sequence[pa.Table]) -> pa.Table:
+    """Returns the public table, from the tables that `with_all_metrics` gave."""
+    policies = manifest.policies
+    labels = {
+        label: kind
+        for label, kind in _LABELS.items()
+        if any(getattr(policy, label) is not None for policy in policies.values())
+    }
+
+    def labelled(table: pa.Table, policy: str, condition: str) -> pa.Table:
+        def constant(value: Any, kind: Any) -> pa.Array:
+            return pa.repeat(pa.scalar(value, kind), len(table))
+
+        status = constant("ok", pa.string())
+        if table["error"].null_count < len(table):
+            status = pa.array(["failed", "ok"]).take(is_null(table, "error").astype(np.int8))
+        return pa.table(
+            {
+                "policy": constant(policy, pa.string()),
+                "condition": constant(condition, pa.string()),
+                **_pick(table, ["episode", "seed"]),
+                "status": status,
+                **_pick(table, STORED.names[2:]),
+                **{k: constant(getattr(policies[policy], k), kind) for k, kind in labels.items()},
+                **_pick(table, table.column_names[len(STORED) :]),
+            }
+        )
+
+    cells = zip(manifest.cells, tables, strict=True)
+    return pa.concat_tables(labelled(table, cell.policy, cell.condition) for cell, table in cells)
+
+
+def _pick(table: pa.Table, names: Iterable[str]) -> Mapping[str, Any]:
+    return {name: table[name] for name in names}

@@ -1,0 +1,150 @@
+"""The statistics of one policy on one condition."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rlgauge.core.records import Reproducibility
+from rlgauge.results.manifest import CellRecord, Manifest
+from rlgauge.results.rows import RATES, STORED, is_null, numbers
+from rlgauge.stats.intervals import mean_interval, moments, rate_interval
+from rlgauge.stats.tails import worst_tenth_mean
+
+QUANTILES = {"p05": 0.05, "p25": 0.25, "p50": 0.5, "p75": 0.75, "p95": 0.95}
+_WEAKEST_FIRST: tuple[Reproducibility, ...] = ("not reproducible", "unverified", "reproducible")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean over some episodes, and its interval. What cannot be known is None."""
+
+    mean: float | None
+    ci_low: float | None
+    ci_high: float | None
+    episodes: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One policy on one condition. What cannot be known is None.
+
+    Attributes:
+        policy: The policy's name.
+        condition: The condition's name.
+        episodes: The episodes that are reported, failed ones included.
+        failed: How many of them failed.
+        planned: The episodes that were asked for.
+        incomplete: Whether episodes are missing from the statistics, having failed or not run.
+        mean: The mean return.
+        ci_low: The lower end of its interval.
+        ci_high: The upper end.
+        std: The standard deviation of the returns.
+        min: The lowest return.
+        max: The highest.
+        quantiles: Of the returns, as "p05", "p25", "p50", "p75" and "p95".
+        worst_tenth_mean: The mean of the lowest tenth of the returns.
+        mean_length: The mean number of steps.
+        success_rate: The share of episodes that reported success at any time.
+        success_at_end_rate: The share that reported it on their last step.
+        estimates: Means with intervals for "length", "discounted_return" and each metric column.
+        seconds: The working time of the episodes, summed over the workers.
+        actions: "greedy" or "sampled".
+        reproducibility: The weaker of the policy's and the condition's marks.
+    """
+
+    policy: str
+    condition: str
+    episodes: int
+    failed: int
+    planned: int
+    incomplete: bool
+    mean: float | None
+    ci_low: float | None
+    ci_high: float | None
+    std: float | None
+    min: float | None
+    max: float | None
+    quantiles: dict[str, float | None]
+    worst_tenth_mean: float | None
+    mean_length: float | None
+    success_rate: float | None
+    success_at_end_rate: float | None
+    estimates: dict[str, Estimate]
+    seconds: float
+    actions: str
+    reproducibility: Reproducibility
+
+
+def reported(table: pa.Table) -> pa.Table:
+    """Returns a cell's episodes up to the first that is missing.
+
+    Those after a gap finished early, most likely for being short, and would bias the result.
+    """
+    gaps = np.flatnonzero(numbers(table, "episode") != np.arange(len(table)))
+    return table.slice(0, gaps[0]) if len(gaps) else table
+
+
+def summarize(manifest: Manifest, cell: CellRecord, table: pa.Table, seconds: float) -> Summary:
+    """Summarizes the reported episodes of a cell."""
+    ok = is_null(table, "error")
+    failed = int((~ok).sum())
+    failures_count = manifest.failure_return is not None
+    returns = numbers(table, "episode_return").astype(np.float64)
+    returns = np.where(ok, returns, manifest.failure_return or 0.0)[ok | failures_count]
+
+    def column(name: str) -> Estimate:
+        values = numbers(table, name)[~is_null(table, name)].astype(np.float64)
+        if name not in RATES or not len(values):
+            return estimate(values, manifest.confidence)
+        successes, trials = int((values > 0).sum()), len(values) + failed * failures_count
+        interval = rate_interval(successes, trials, manifest.confidence)
+        return Estimate(successes / trials, *interval, trials)
+
+    names = ["length", "discounted_return", *table.column_names[len(STORED) :]]
+    estimates = {name: column(name) for name in names}
+    main = estimate(returns, manifest.confidence)
+    known = main.mean is not None
+    with np.errstate(all="ignore"):
+        quantiles = np.quantile(returns, list(QUANTILES.values())) if known else [None] * 5
+    policy, condition = manifest.policies[cell.policy], manifest.conditions[cell.condition]
+    return Summary(
+        policy=cell.policy,
+        condition=cell.condition,
+        episodes=len(table),
+        failed=failed,
+        planned=cell.episodes,
+        incomplete=len(table) < cell.episodes or (failed > 0 and not failures_count),
+        mean=main.mean,
+        ci_low=main.ci_low,
+        ci_high=main.ci_high,
+        std=_finite(moments(returns)[1]) if known and len(returns) > 1 else None,
+        min=float(returns.min()) if known else None,
+        max=float(returns.max()) if known else None,
+        quantiles=dict(zip(QUANTILES, map(_finite, quantiles), strict=True)),
+        worst_tenth_mean=worst_tenth_mean(returns) if known else None,
+        mean_length=estimates["length"].mean,
+        success_rate=estimates[RATES[0]].mean,
+        success_at_end_rate=estimates[RATES[1]].mean,
+        estimates=estimates,
+        seconds=seconds,
+        actions=policy.actions,
+        reproducibility=min(
+            policy.reproducibility, condition.reproducibility, key=_WEAKEST_FIRST.index
+        ),
+    )
+
+
+def estimate(values: NDArray[np.float64], confidence: float) -> Estimate:
+    """Returns the mean of some values. One that is not finite leaves it unknown."""
+    if not len(values) or not np.isfinite(values).all():
+        return Estimate(None, None, None, len(values))
+    low, high = mean_interval(values, confidence) or (None, None)
+    return Estimate(moments(values)[0], _finite(low), _finite(high), len(values))
+
+
+def _finite(value: Any) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None

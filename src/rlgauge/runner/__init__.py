@@ -1,0 +1,1 @@
+"""From a suite to results: planning, scheduling, resuming and retrying."""

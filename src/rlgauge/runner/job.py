@@ -1,0 +1,64 @@
+"""The work that is sent to a worker."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+
+from rlgauge.core.errors import InputError, describe
+from rlgauge.core.protocols import Agent, Policy, Spaces
+from rlgauge.core.records import Episode, Report
+from rlgauge.engines.condition import Condition
+from rlgauge.engines.instances import Instances
+from rlgauge.engines.isolation import run_episodes
+from rlgauge.engines.lanes import Rollout
+from rlgauge.executors.workspace import Parcel, Workspace
+
+#: How many loaded policies and conditions a worker keeps.
+KEPT_POLICIES, KEPT_CONDITIONS = 4, 64
+
+
+@dataclass(frozen=True)
+class RolloutJob:
+    """Some episodes of one policy. The other attributes are those of `Rollout`.
+
+    Attributes:
+        key: Identifies the running policy: the agent, and the spaces that it is built for.
+        conditions: The hash and the parcel of each, by its position in the run.
+    """
+
+    key: Hashable
+    agent: Parcel[Agent]
+    spaces: Spaces
+    conditions: Mapping[int, tuple[str, Parcel[Condition]]]
+    episodes: list[Episode]
+    lanes: int
+    foreign_adapter: bool
+    retry: bool
+    traceable: bool
+
+    def __call__(self, workspace: Workspace) -> Iterator[Report]:
+        """Runs the episodes. The first report says only that loading is over."""
+        try:
+            agent, policy = workspace.get("policies", self.key, self._load, KEPT_POLICIES)
+            conditions = {
+                position: workspace.get("conditions", key, parcel.open, KEPT_CONDITIONS)
+                for position, (key, parcel) in self.conditions.items()
+            }
+            for condition in conditions.values():
+                condition.task.load()
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"A worker could not load the policy or the environment: {describe(error)}\nName "
+                "them as file.py:object, or set `workers` to 0."
+            ) from error
+        yield Report([], 0)
+        instances = workspace.get("instances", None, Instances, keep=1)
+        settings = self.lanes, self.foreign_adapter, self.retry, self.traceable
+        yield from run_episodes(
+            Rollout(agent, policy, conditions, instances, *settings), self.episodes
+        )
+
+    def _load(self) -> tuple[Agent, Policy]:
+        agent = self.agent.open()
+        return agent, agent.build(self.spaces)

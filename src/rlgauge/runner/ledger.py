@@ -1,0 +1,64 @@
+"""The rows of a run in progress: those that were found, those that are missing, and new ones."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlgauge.core.records import RunWarning
+from rlgauge.results.folder import FolderWriter, read_folder
+from rlgauge.results.journal import Entry
+from rlgauge.results.manifest import CellKey
+from rlgauge.results.results import Results, results_of
+from rlgauge.results.rows import RowStore, is_null, numbers
+from rlgauge.runner.plan import Cell, Plan
+from rlgauge.runner.resume import merge
+
+
+class Ledger:
+    """Keeps rows in memory and, given a writer, in the run folder."""
+
+    def __init__(self, plan: Plan, writer: FolderWriter | None) -> None:
+        self._plan = plan
+        self._writer = writer
+        self._manifest, self._store = plan.manifest, RowStore()
+        if writer and writer.has_run:
+            stored, self._store = read_folder(writer.folder)
+            merger = merge(stored, self._store, plan, writer.folder)
+            self._manifest = merger.manifest
+            if merger.discarded:  # First, so that a crash cannot leave old rows under new seeds.
+                writer.compact(self._manifest, self._store)
+        if writer:
+            writer.write_manifest(self._manifest)
+
+    def missing(self) -> list[tuple[Cell, NDArray[np.int64]]]:
+        """Returns each cell's episodes that have no ok row. Cells that have failed come last."""
+        missing = []
+        for cell in {cell.key: cell for cell in self._plan.cells}.values():
+            table = self._store.table(cell.key)
+            ok = numbers(table, "episode")[is_null(table, "error")]
+            lacking = np.ones(len(self._plan.seeds(cell)), bool)
+            lacking[ok[ok < len(lacking)]] = False
+            if lacking.any():
+                missing.append((len(ok) < len(table), cell, np.flatnonzero(lacking)))
+        return [(cell, episodes) for _, cell, episodes in sorted(missing, key=lambda m: m[0])]
+
+    def succeeded(self) -> set[CellKey]:
+        """Returns the cells that hold an ok episode."""
+        return {c.key for c in self._plan.cells if self._store.table(c.key)["error"].null_count}
+
+    def save(self, entry: Entry) -> None:
+        """Keeps some rows."""
+        self._store.add(*entry)  # First, since `finish` replaces the journal with what is here.
+        if self._writer:
+            self._writer.append(entry)
+
+    def finish(self, seconds: float, warnings: Sequence[RunWarning]) -> Results:
+        """Leaves the folder in its finished form, and returns what the plan asked for."""
+        noted = list(dict.fromkeys([*self._manifest.warnings, *warnings]))
+        update = {"seconds": self._manifest.seconds + seconds, "warnings": noted}
+        manifest = self._manifest.model_copy(update=update)
+        if self._writer:
+            self._writer.compact(manifest, self._store)
+            self._writer.write_manifest(manifest)
+        return results_of(manifest.restricted(self._plan.manifest.cells), self._store, True)

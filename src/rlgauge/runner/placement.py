@@ -1,0 +1,48 @@
+"""Chooses the executor for a plan."""
+
+from collections.abc import Callable
+
+from rlgauge.core.errors import InputError, describe
+from rlgauge.engines.lanes import REPORT_INTERVAL
+from rlgauge.executors.in_process import InProcessExecutor
+from rlgauge.executors.protocol import Executor
+from rlgauge.runner.plan import Plan
+
+_IN_PROCESS = "set `workers` to 0"
+
+
+def choose_executor(plan: Plan) -> Callable[[int], Executor]:
+    """Checks that the plan can run where it is asked to.
+
+    Returns:
+        A function that makes the executor, given the number of episodes that are left.
+    """
+    options = plan.options
+    could_stay = options.workers == "auto" and options.timeout is None
+    if options.workers == 0 or (plan.borrows_env and could_stay):
+        return lambda episodes: InProcessExecutor()
+    if plan.borrows_env:
+        raise InputError(
+            "The environment is one instance (or a factory that always returns the same one), "
+            f"which workers cannot share. Give its id or a factory of new ones, or {_IN_PROCESS}."
+        )
+    _require_portable(plan)
+
+    from rlgauge.executors.processes import ProcessExecutor, usable_cores
+
+    workers = usable_cores() if options.workers == "auto" else options.workers
+    silence = options.timeout and options.timeout + 2 * REPORT_INTERVAL
+    return lambda episodes: ProcessExecutor(min(workers, episodes), silence)
+
+
+def _require_portable(plan: Plan) -> None:
+    names = [*plan.manifest.policies, *plan.manifest.conditions]
+    packs = [p.parcel.pack for p in plan.policies] + [c.parcel.pack for c in plan.conditions]
+    for name, pack in zip(names, packs, strict=True):
+        try:
+            pack()
+        except Exception as error:
+            raise InputError(
+                f"{name} cannot be sent to a worker: {describe(error)}. Name it as file.py:object, "
+                f"so that each worker makes its own, or {_IN_PROCESS}."
+            ) from error

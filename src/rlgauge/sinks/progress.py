@@ -1,0 +1,75 @@
+"""Progress on stderr: a live bar on a terminal, and a plain line now and then elsewhere."""
+
+import sys
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from rlgauge.core.events import Event, Progressed, RunStarted
+from rlgauge.core.text import counted, duration, one_line, shorten
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_SECONDS_BETWEEN_LINES = 5.0
+
+
+class ProgressSink:
+    """Shows the episodes done, the failures, the speed and the time left."""
+
+    def __init__(self) -> None:
+        self._bar: Progress | None = None
+        self._total = self._saved = self._done = self._failed = self._steps = 0
+        self._started = self._printed = monotonic()
+
+    def __call__(self, event: Event) -> None:
+        """Handles one event."""
+        if isinstance(event, RunStarted):
+            self._begin(event)
+        elif isinstance(event, Progressed):
+            self._done += event.episodes
+            self._failed += event.failed
+            self._steps += event.steps
+            self._show(event.policy)
+        elif self._bar:
+            self._bar.stop()
+        elif self._total > self._saved:
+            print(f"rlgauge: {self._status()}", file=sys.stderr, flush=True)
+
+    def _begin(self, event: RunStarted) -> None:
+        self._total, self._saved, self._started = event.episodes, event.saved, monotonic()
+        left = counted(event.episodes - event.saved, "episode")
+        if event.saved or not sys.stderr.isatty():
+            saved = f", {event.saved:,} already saved" if event.saved else ""
+            print(f"rlgauge: {left} to run{saved}", file=sys.stderr, flush=True)
+        if sys.stderr.isatty() and event.episodes > event.saved:
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+
+            self._bar = Progress(
+                SpinnerColumn(),
+                TextColumn("{task.fields[policy]}", markup=False),
+                BarColumn(bar_width=16),
+                TextColumn("{task.description}", markup=False),
+                console=Console(stderr=True),
+                transient=True,
+            )
+            self._task = self._bar.add_task("starting", total=event.episodes, policy="")
+            self._bar.start()
+
+    def _show(self, policy: str) -> None:
+        name = shorten(one_line(policy), 24)
+        if self._bar:
+            done = self._saved + self._done
+            self._bar.update(self._task, completed=done, description=self._status(), policy=name)
+        elif monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
+            self._printed = monotonic()
+            print(f"rlgauge: {self._status()} ({name})", file=sys.stderr, flush=True)
+
+    def _status(self) -> str:
+        elapsed = max(monotonic() - self._started, 1e-9)
+        left = self._total - self._saved - self._done
+        parts = [f"{self._saved + self._done:,}/{self._total:,} episodes"]
+        parts += [f"{self._failed:,} failed"] if self._failed else []
+        parts += [f"{self._steps / elapsed:,.0f} steps/s"]
+        parts += [f"{duration(elapsed * left / self._done)} left"] if left and self._done else []
+        return ", ".join(parts)

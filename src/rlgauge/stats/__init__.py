@@ -1,0 +1,1 @@
+"""Pure NumPy mathematics. E is the number of episodes."""

@@ -1,0 +1,61 @@
+"""Confidence intervals for a mean and for a rate."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def mean_interval(values: NDArray[np.float64], confidence: float) -> tuple[float, float] | None:
+    """Student's t interval for the mean, widened on the side of the longer tail.
+
+    With standard error s, t quantile q and sample skewness g, the plain interval is mean -+ q s.
+    The side to which g points gets a further |g| (2 q^2 + 1) / (6 sqrt(E)) standard errors. That
+    is the first term of the Edgeworth expansion of the studentized mean. The other side is not
+    narrowed to match, because g is itself a poor estimate when a few episodes make the tail.
+
+    Args:
+        values: Shape [E].
+        confidence: The intended coverage, such as 0.95.
+
+    Returns:
+        The two ends, or None for fewer than two values.
+    """
+    from scipy.special import stdtrit
+
+    count = len(values)
+    if count < 2:
+        return None
+    center, deviation, skewness = moments(values)
+    quantile = float(stdtrit(count - 1, (1 + confidence) / 2))
+    shift = skewness * (2 * quantile**2 + 1) / (6 * math.sqrt(count))
+    error = deviation / math.sqrt(count)
+    return center - (quantile - min(shift, 0)) * error, center + (quantile + max(shift, 0)) * error
+
+
+def moments(values: NDArray[np.float64]) -> tuple[float, float, float]:
+    """Returns the mean, the standard deviation (over E - 1) and the skewness m3 / m2^1.5.
+
+    Args:
+        values: Shape [E], with E at least 1.
+    """
+    if values.min() == values.max():  # Rounding in the mean would invent a spread.
+        return float(values[0]), 0.0, 0.0
+    # Scaling by a power of two is exact, and keeps the cubes from overflowing.
+    scale = math.ldexp(1.0, math.frexp(np.abs(values).max())[1] - 1)
+    scaled = values / scale
+    center = float(scaled.mean())
+    offsets = scaled - center
+    second, third = float(np.mean(offsets**2)), float(np.mean(offsets**3))
+    deviation = math.sqrt(second * len(values) / (len(values) - 1))
+    return center * scale, deviation * scale, third / second**1.5
+
+
+def rate_interval(successes: int, trials: int, confidence: float) -> tuple[float, float]:
+    """Wilson's score interval: the rates p with |successes / trials - p| <= z sqrt(p(1-p)/n)."""
+    from scipy.special import ndtri
+
+    z = float(ndtri((1 + confidence) / 2))
+    center = (successes + z**2 / 2) / (trials + z**2)
+    half = z * math.sqrt(successes * (trials - successes) / trials + z**2 / 4) / (trials + z**2)
+    return (0.0 if successes == 0 else center - half, 1.0 if successes == trials else center + half)

@@ -1,0 +1,1 @@
+"""Validated settings: what to evaluate, on what, and how."""

@@ -1,0 +1,150 @@
+"""The base of all settings, and the kinds of value that several of them share."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from rlgauge.core.errors import InputError, suggest
+from rlgauge.core.text import shorten
+
+Location = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Flag:
+    """How an option appears on the command line.
+
+    Attributes:
+        group: Its heading in the help.
+        metavar: What stands for its value there.
+        form: One value, several, KEY=VALUE pairs, or none.
+    """
+
+    group: str
+    metavar: str = ""
+    form: Literal["one", "many", "pairs", "switch"] = "one"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One thing wrong with some settings.
+
+    Attributes:
+        location: The keys and positions that lead to it.
+        problem: What is wrong, and what to do.
+        self_evident: Whether the problem says by itself which setting it is about.
+    """
+
+    location: Location
+    problem: str
+    self_evident: bool = False
+
+    def __str__(self) -> str:
+        if self.self_evident:
+            return self.problem
+        path = "".join(f"[{at}]" if isinstance(at, int) else f".{at}" for at in self.location)
+        return f"{path.removeprefix('.')}: {self.problem}" if path else self.problem
+
+
+class SettingsError(InputError):
+    """Everything that is wrong with some settings, so that all can be mended at once."""
+
+    def __init__(self, faults: Iterable[Fault]) -> None:
+        self.faults = list(dict.fromkeys(faults))
+        super().__init__(self.faults)
+
+    def __str__(self) -> str:
+        return list_faults(list(dict.fromkeys(map(str, self.faults))))
+
+
+def list_faults(faults: list[str], limit: int = 30) -> str:
+    """Joins several faults into one message."""
+    if len(faults) == 1:
+        return faults[0]
+    lines = [f"- {fault}".replace("\n", "\n  ") for fault in faults[:limit]]
+    rest = [f"- and {len(faults) - limit:,} more"] if len(faults) > limit else []
+    return "\n".join([f"There are {len(faults):,} faults:", *lines, *rest])
+
+
+class Settings(BaseModel):
+    """Frozen settings that refuse unknown keys, and raise our error rather than pydantic's."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+    )
+
+    def __init__(self, /, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            faults = [_fault(type(self), detail) for detail in error.errors()]
+            raise SettingsError(faults) from None
+
+    # Otherwise pydantic would call this for nested settings too, and lose their locations.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+
+def _fault(model: type[BaseModel], detail: ErrorDetails) -> Fault:
+    location = detail["loc"]
+    if detail["type"] == "extra_forbidden":
+        keys = list(_model_at(model, location[:-1]).model_fields)
+        near = suggest(str(location[-1]), keys) or f" The keys are {', '.join(keys)}."
+        return Fault(location, f"There is no such setting.{near}")
+    if detail["type"] == "missing":
+        return Fault(location, "This setting is required.")
+    if detail["type"] == "value_error":
+        return Fault(location, str(detail["ctx"]["error"]))
+    expected = detail["msg"].replace("Input should", "It should").partition(", unable to")[0]
+    return Fault(location, f"{expected}, not {shorten(repr(detail['input']), 60)}.")
+
+
+def _model_at(model: type[BaseModel], location: Location) -> type[BaseModel]:
+    for key in location:
+        if isinstance(key, str) and key in model.model_fields:
+            annotation = model.model_fields[key].annotation
+            for candidate in (annotation, *get_args(annotation)):
+                if isinstance(candidate, type) and issubclass(candidate, BaseModel):
+                    model = candidate
+    return model
+
+
+def as_list(value: Any) -> Any:
+    """Lets one item stand for a list of one."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _no_truth_value(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"It should be a number, not {value}.")
+    return value
+
+
+def _path_or_false(value: Any) -> Any:
+    if value is False or (isinstance(value, str) and value.lower() in ("none", "false")):
+        return False
+    if not isinstance(value, str | Path | None):
+        raise ValueError("It should be the path of a VecNormalize file, or False for none.")
+    return value
+
+
+def _text_keys(value: Any) -> Any:
+    return {} if value is None else dict(value) if isinstance(value, Mapping) else value
+
+
+Whole = Annotated[int, BeforeValidator(_no_truth_value)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_no_truth_value)]
+Actions = Literal["greedy", "sampled"]
+CodeList = Annotated[list[Any], BeforeValidator(as_list)]
+Keywords = Annotated[dict[str, Any], BeforeValidator(_text_keys)]
+NormalizerChoice = Annotated[Path | Literal[False] | None, BeforeValidator(_path_or_false)]
+Name = Annotated[str, Field(min_length=1)]

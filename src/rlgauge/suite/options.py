@@ -1,0 +1,167 @@
+"""The options of an evaluation.
+
+Each is declared here and nowhere else. The keywords of `evaluate`, the flags of `rlgauge run`,
+their help and the reference in the docs are all made from this class.
+"""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from rlgauge.suite.fields import (
+    Actions,
+    CodeList,
+    Count,
+    Flag,
+    Keywords,
+    NormalizerChoice,
+    Settings,
+    Whole,
+    as_list,
+)
+
+DEFAULT_EPISODES = 100
+#: The most episodes in a run, over all policies and conditions.
+MAX_EPISODES = 20_000_000
+
+_EPISODES, _CONDITION, _POLICY = "Episodes", "Condition", "Policy"
+_MEASURES, _RUNNING, _OUTPUT = "Measures", "Running", "Output"
+
+
+def _seed_list(value: Any) -> Any:
+    if isinstance(value, str | int):
+        value = [value]
+    if not isinstance(value, Iterable) or isinstance(value, Mapping):
+        return value
+    return [
+        seed
+        for item in value
+        for seed in (item.replace(",", " ").split() if isinstance(item, str) else [item])
+    ]
+
+
+def _workers(value: Any) -> Any:
+    if value == "auto":
+        return value
+    if not str(value).isdecimal():
+        raise ValueError(f"It should be 0, a number of processes or 'auto', not {value!r}.")
+    return int(value)
+
+
+def _metrics(value: Any) -> Any:
+    return dict(value) if isinstance(value, Mapping) else as_list(value)
+
+
+Seeds = Annotated[
+    Annotated[list[Annotated[Whole, Field(ge=0, lt=2**63)]], Field(min_length=1)] | None,
+    BeforeValidator(_seed_list),
+]
+
+
+class Options(Settings):
+    """How to evaluate."""
+
+    episodes: Annotated[Count | None, Flag(_EPISODES, "N")] = None
+    """Episodes for each policy and condition: 100, or as many as there are `seeds`."""
+
+    seed: Annotated[Whole, Flag(_EPISODES, "N")] = 0
+    """The root from which each episode's seed is derived."""
+
+    seeds: Annotated[Seeds, Flag(_EPISODES, "N", "many")] = None
+    """The episodes' own seeds, which reach `reset` as given."""
+
+    env_kwargs: Annotated[Keywords, Flag(_CONDITION, "KEY=VALUE", "pairs")] = {}
+    """Arguments for the environment's constructor."""
+
+    wrappers: Annotated[CodeList, Flag(_CONDITION, "CODE", "many")] = []
+    """Wrappers that are part of the task, innermost first. The reward they give is reported."""
+
+    max_steps: Annotated[Count | None, Flag(_CONDITION, "N")] = None
+    """Cut each episode after this many steps. The environment's own limit still holds."""
+
+    reuse_envs: Annotated[bool, Flag(_CONDITION, form="switch")] = False
+    """Reuse instances of an environment that is costly to make and that `reset` fully clears."""
+
+    actions: Annotated[Actions, Flag(_POLICY, "greedy|sampled")] = "greedy"
+    """Take the likeliest action, or draw one from the policy's distribution."""
+
+    policy_wrappers: Annotated[CodeList, Flag(_POLICY, "CODE", "many")] = []
+    """Wrappers that the policy was trained behind, innermost first. They never change a reward."""
+
+    normalizer: Annotated[NormalizerChoice, Flag(_POLICY, "FILE|none")] = None
+    """A checkpoint's VecNormalize file, or `none` to use none. By default it is found."""
+
+    side_files: Annotated[Path | None, Flag(_POLICY, "DIR")] = None
+    """The folder with a checkpoint's `config.yml`, `args.yml` and normalizer, if not beside it."""
+
+    device: Annotated[Literal["auto", "cpu"], Flag(_POLICY, "auto|cpu")] = "auto"
+    """Where a checkpoint's network runs."""
+
+    trust: Annotated[bool, Flag(_POLICY, form="switch")] = False
+    """Import and run the wrappers that a checkpoint's side files name."""
+
+    gamma: Annotated[float, Field(ge=0, le=1), Flag(_MEASURES, "G")] = 1.0
+    """The discount for `discounted_return`."""
+
+    metrics: Annotated[Any, BeforeValidator(_metrics), Flag(_MEASURES, "METRIC", "many")] = []
+    """More to measure: an info key as `KEY:sum`, `mean`, `min`, `max` or `last`, or your code."""
+
+    success_key: Annotated[str | None, Flag(_MEASURES, "KEY")] = None
+    """The info key that reports success. By default `is_success` or `success`."""
+
+    confidence: Annotated[float, Field(gt=0, lt=1), Flag(_MEASURES, "P")] = 0.95
+    """The level of every interval."""
+
+    failure_return: Annotated[float | None, Flag(_MEASURES, "R")] = None
+    """The return that a failed episode counts as. Without it the mean is marked incomplete."""
+
+    workers: Annotated[
+        int | Literal["auto"], BeforeValidator(_workers), Flag(_RUNNING, "N|auto")
+    ] = 0
+    """Worker processes. 0 is the calling process, and `auto` is one for each usable core."""
+
+    lanes: Annotated[Count, Flag(_RUNNING, "N")] = 64
+    """The most episodes that a worker keeps alive at once."""
+
+    on_error: Annotated[Literal["raise", "record"], Flag(_RUNNING, "raise|record")] = "raise"
+    """Stop at the first failed episode, or retry it once and then record it."""
+
+    timeout: Annotated[float | None, Field(gt=0), Flag(_RUNNING, "SECONDS")] = None
+    """Fail an episode after this long without a step. Needs workers."""
+
+    out: Annotated[Path | None, Flag(_OUTPUT, "DIR")] = None
+    """The run folder. Episodes that it already holds are not run again."""
+
+    replace: Annotated[bool, Flag(_OUTPUT, form="switch")] = False
+    """Discard the stored episodes of a policy or condition that has changed under its name."""
+
+    version: str | None = None
+    """Identifies objects in memory, which cannot be hashed, so that a run with them can resume."""
+
+    progress: Annotated[bool, Flag(_OUTPUT, form="switch")] = False
+    """Show progress on stderr."""
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.seeds and self.episodes and self.episodes > len(self.seeds):
+            raise ValueError(
+                f"{self.episodes:,} episodes were asked for, but only {len(self.seeds):,} seeds "
+                "were given. Give more seeds, or leave `episodes` out."
+            )
+        if self.timeout is not None and self.workers == 0:
+            raise ValueError(
+                "`timeout` needs workers, because the calling process cannot end its own hung "
+                "step. Set `workers` to 1 or more."
+            )
+        return self
+
+    @property
+    def episode_count(self) -> int:
+        """The episodes for each policy and condition."""
+        return self.episodes or (len(self.seeds) if self.seeds else DEFAULT_EPISODES)
+
+
+#: Where the command line's defaults differ from those of `evaluate`.
+COMMAND_DEFAULTS: Mapping[str, Any] = {"workers": "auto", "on_error": "record", "progress": True}

@@ -1,0 +1,127 @@
+"""A suite: the policies, the conditions that each of them meets, and the options."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from rlgauge.suite.fields import (
+    Actions,
+    CodeList,
+    Count,
+    Keywords,
+    Name,
+    NormalizerChoice,
+    Settings,
+    Whole,
+    as_list,
+)
+from rlgauge.suite.options import Options
+
+
+class PolicySpec(Settings):
+    """A policy with settings of its own. Those left out come from the options of the run."""
+
+    source: Any
+    """A checkpoint's path, "random", "module:object", "file.py:object" or a callable."""
+
+    name: Name | None = None
+    """Its label in the results. By default it is made from the source."""
+
+    actions: Actions | None = None
+    """Take the likeliest action, or draw one from the policy's distribution."""
+
+    wrappers: CodeList | None = None
+    """Wrappers that it was trained behind, innermost first, in place of `policy_wrappers`."""
+
+    normalizer: NormalizerChoice = None
+    """Its VecNormalize file, or false to use none."""
+
+    side_files: Path | None = None
+    """The folder with its `config.yml`, `args.yml` and normalizer."""
+
+    version: str | None = None
+    """Identifies it if it is an object in memory."""
+
+    algorithm: str | None = None
+    """A label: what trained it."""
+
+    run: str | None = None
+    """A label: the training run that it came from."""
+
+    step: Annotated[Whole, Field(ge=0, lt=2**63)] | None = None
+    """A label: the training step at which it was saved."""
+
+    def __init__(self, source: Any = ..., **settings: Any) -> None:
+        super().__init__(**settings if source is ... else {"source": source, **settings})
+
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+
+class ConditionSpec(Settings):
+    """An environment with settings of its own. Those left out come from the options of the run."""
+
+    env: Any = None
+    """An id, "module:object", "file.py:object", a factory or an instance. By default the one that
+    the checkpoints name."""
+
+    name: Name | None = None
+    """Its label in the results. By default it is made from the settings."""
+
+    kwargs: Keywords = {}
+    """Arguments for the constructor, on top of `env_kwargs`."""
+
+    wrappers: CodeList | None = None
+    """Wrappers that are part of the task, innermost first."""
+
+    max_steps: Count | None = None
+    """Cut each episode after this many steps."""
+
+    version: str | None = None
+    """Identifies it if it is made of objects in memory."""
+
+    def __init__(self, env: Any = None, **settings: Any) -> None:
+        super().__init__(env=env, **settings)
+
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+
+def _entries(value: Any, kind: type[Settings], main_key: str) -> list[Any]:
+    """Accepts one entry, a list, or a mapping from names; and a bare source or env for an entry."""
+
+    def spelled_out(entry: Any) -> dict[str, Any]:
+        if isinstance(entry, kind):
+            return {key: getattr(entry, key) for key in entry.model_fields_set}
+        return dict(entry) if isinstance(entry, Mapping) else {main_key: entry}
+
+    if isinstance(value, Mapping) and main_key not in value:
+        return [{**spelled_out(entry), "name": name} for name, entry in value.items()]
+    return [spelled_out(entry) for entry in as_list(value)]
+
+
+def _policies(value: Any) -> list[Any]:
+    if not (entries := _entries(value, PolicySpec, "source")):
+        raise ValueError("Name at least one policy: a checkpoint, 'random' or file.py:object.")
+    return entries
+
+
+def _conditions(value: Any) -> list[Any]:
+    return _entries(value, ConditionSpec, "env") or [{}]
+
+
+class Suite(Options):
+    """Every policy against every condition."""
+
+    policies: Annotated[list[PolicySpec], BeforeValidator(_policies)]
+    """A list of policies, or a mapping from their names."""
+
+    conditions: Annotated[list[ConditionSpec], BeforeValidator(_conditions)] = [ConditionSpec()]
+    """A list of conditions, or a mapping from their names."""
+
+    on_error: Literal["raise", "record"] = "record"
+    """Stop at the first failed episode, or retry it once and then record it."""
+
+    if TYPE_CHECKING:  # The fields' types are what comes out; far more is accepted.
+
+        def __init__(self, **settings: Any) -> None: ...
