@@ -16,11 +16,11 @@ class Condition:
     Attributes:
         key: Its hash. Instances are never shared between different keys.
         task: Makes its environment.
-        step_limit: The length at which an episode is cut.
+        max_steps: The length at which an episode is cut, if its environment has not done so.
         measures: The discount and the metrics.
     """
 
     key: str
     task: Task
-    step_limit: int
+    max_steps: int | None
     measures: Measures

@@ -5,7 +5,7 @@ lane takes the next episode as soon as its own has ended.
 """
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -19,6 +19,7 @@ from rlgauge.engines.batches import allocate, check_size
 from rlgauge.engines.condition import Condition
 from rlgauge.engines.instances import Instances, Loan
 from rlgauge.engines.meter import Meter, meter_for
+from rlgauge.engines.width import Stopwatch, even_width
 
 #: Seconds between reports. One is due after any step, so silence means that a step has hung.
 REPORT_INTERVAL = 0.1
@@ -35,7 +36,7 @@ class Rollout:
         policy: Gives the actions.
         conditions: By their positions in the run.
         instances: The worker's environments.
-        lanes: The most live episodes.
+        lanes: The most live episodes, or None to go by what the first steps cost.
         foreign_adapter: Whether the adapter holds the user's code.
         retry: Whether a failed episode gets a second try.
         traceable: Whether episodes run strictly in turn and each is reported at once, so that a
@@ -46,7 +47,7 @@ class Rollout:
     policy: Policy
     conditions: Mapping[int, Condition]
     instances: Instances
-    lanes: int
+    lanes: int | None
     foreign_adapter: bool = False
     retry: bool = False
     traceable: bool = False
@@ -79,9 +80,8 @@ class Lanes:
         self._rollout = rollout
         self._waiting = deque(episodes)
         self._alone = alone
-        # Equal waves: 100 episodes in 64 lanes run as 50 and 50 rather than as 64 and 36.
-        waves = max(1, -(-len(episodes) // rollout.lanes))
-        self._width = 1 if alone else -(-len(episodes) // waves)
+        self._stopwatch = None if alone or rollout.lanes else Stopwatch(rollout.policy)
+        self._width = 1 if alone else even_width(len(episodes), rollout.lanes or 1)
         # Row i of the batch and entry i of the states belong to live lane i.
         self._live: list[_Lane] = []
         self._states: list[Any] = []
@@ -105,12 +105,14 @@ class Lanes:
                     self._start(self._waiting.popleft())
                 else:
                     yield from self._advance()
+                    if self._stopwatch and (lanes := self._stopwatch.verdict()):
+                        self._widen(lanes)
                 if monotonic() > self._due or (self._rows and self._rollout.traceable):
-                    yield self._report()
-            yield self._report()
+                    yield from self._report()
+            yield from self._report()
         except KeyboardInterrupt:
             self.interrupted = True
-            yield self._report()  # What has finished is not lost.
+            yield from self._report()  # What has finished is not lost.
             raise
         finally:
             for lane in self._live:
@@ -143,9 +145,9 @@ class Lanes:
             self._states.append(state)
 
     def _advance(self) -> Iterator[Report]:
-        """Steps every live lane until an episode ends or a report is due."""
+        """Steps the live lanes until an episode ends, or just once while they are being timed."""
         live, batch, states = self._live, self._batch, self._states
-        act, count = self._rollout.policy.act, len(live)
+        act, count = (self._stopwatch or self._rollout.policy).act, len(live)
         ended: list[int] = []
         due = self._due
         while not ended:
@@ -155,25 +157,32 @@ class Lanes:
                 actions, ended = self._act_apart(error)
             if self._stock and type(actions) is np.ndarray and actions.ndim == 1:
                 actions = actions.tolist()  # Gymnasium checks a Python int faster than NumPy's.
-            lanes: Any = enumerate(live)
+            turns: Iterable[tuple[int, _Lane, Any]] = zip(range(count), live, actions, strict=True)
             if ended:
-                lanes = [(row, lane) for row, lane in lanes if lane.failure is None]
-            for row, lane in lanes:
-                meter = lane.meter
-                length = meter.length
+                turns = [turn for turn in turns if turn[0] not in ended]
+            for row, lane, action in turns:
                 try:
-                    batch[row] = lane.step(actions[row])[0]
-                    if meter.done:
+                    batch[row] = lane.step(action)[0]
+                    if lane.meter.done:
                         ended.append(row)
                 except _FAULTS as error:
-                    lane.failure = Failure.of(error, f"at step {length + 1:,}")
+                    lane.failure = Failure.of(error, f"at step {lane.meter.length + 1:,}")
                     ended.append(row)
                 if monotonic() > due:
-                    yield self._report()
+                    yield from self._report()
                     due = self._due
+            if self._stopwatch:
+                break
         self._tick()
         for row in sorted(ended, reverse=True):
             self._finish(row)
+
+    def _widen(self, lanes: int) -> None:
+        self._stopwatch = None
+        self._width = max(1, even_width(len(self._waiting) + len(self._live), lanes))
+        narrow, self._batch = self._batch, allocate(self._rollout.policy.reads, self._width)
+        if self._live:
+            self._batch[0] = narrow[0]
 
     def _act_apart(self, error: BaseException) -> tuple[list[Any], list[int]]:
         """After a batch has failed, asks for each lane's action alone. Returns who failed too."""
@@ -230,9 +239,9 @@ class Lanes:
             self._lane_clock += (now - self._ticked) / len(self._live)
             self._ticked = now
 
-    def _report(self) -> Report:
+    def _report(self) -> Iterator[Report]:
         steps = self._steps + sum(lane.meter.length for lane in self._live)
         report = Report(self._rows, steps - self._reported_steps, tuple(self._recovered))
         self._rows, self._recovered, self._reported_steps = [], [], steps
-        self._due = monotonic() + REPORT_INTERVAL
-        return report
+        yield report
+        self._due = monotonic() + REPORT_INTERVAL  # From now, however long the caller took.

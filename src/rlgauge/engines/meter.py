@@ -1,9 +1,11 @@
 """Measures an episode where it happens: above the task's wrappers, below the policy's."""
 
+import sys
 from math import isfinite
 from typing import Any
 
 import gymnasium
+from gymnasium.wrappers import TimeLimit
 
 from rlgauge.core.errors import InputError
 from rlgauge.core.protocols import Env, Step
@@ -29,8 +31,10 @@ class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._measures = condition.measures
         self._gamma = condition.measures.gamma
         self._watched = condition.measures.watched
-        self._limit = condition.step_limit
+        self._limit = condition.max_steps or sys.maxsize
         self._step = env.step
+        if type(env) is TimeLimit:  # The meter counts steps anyway, so that call can be saved.
+            self._limit, self._step = min(self._limit, env._max_episode_steps), env.env.step
         self._is_seeded = False
         self.length = 0
         self.done = False

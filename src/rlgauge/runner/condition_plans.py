@@ -90,7 +90,9 @@ def plan_condition(
             reproducibility=task.reproducibility,
             warnings=warnings,
         )
-        condition = Condition(record.hash, task, limit, measures)
+        condition = Condition(
+            record.hash, task, max_steps or (None if own_limit else limit), measures
+        )
         names = [record.env, f"{record.env} {spell_arguments(spec.kwargs)}".strip()]
         names.append(" ".join([names[1], *(wrapper.name for wrapper in task.wrappers)]))
         modules = [type(layer).__module__ for layer in layers(probe)]

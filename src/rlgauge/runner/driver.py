@@ -9,6 +9,7 @@ from rlgauge.core.errors import EpisodeError
 from rlgauge.core.events import Progressed, Sink
 from rlgauge.core.records import Episode, Failure, Report, Row, RunWarning
 from rlgauge.core.text import counted, shorten
+from rlgauge.engines.width import MAX_AUTO_LANES
 from rlgauge.executors.protocol import Ended, Executor, Message
 from rlgauge.results.journal import Entry
 from rlgauge.results.rows import columns_of
@@ -138,7 +139,8 @@ class Driver:
 
         # Episodes start in order, so the culprit is among the first that have no row, unless more
         # were started since the last report. Then the others will kill another worker, and so on.
-        suspects = len(left) if assignment.traceable else 2 * self.plan.options.lanes
+        lanes = self.plan.options.lanes or MAX_AUTO_LANES
+        suspects = len(left) if assignment.traceable else 2 * lanes
         if assignment.traceable or len(left) == 1:
             culprit = assignment.cells[left[0].condition].policy, left[0]
             self._crashes[culprit] += 1

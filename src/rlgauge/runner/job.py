@@ -30,7 +30,7 @@ class RolloutJob:
     spaces: Spaces
     conditions: Mapping[int, tuple[str, Parcel[Condition]]]
     episodes: list[Episode]
-    lanes: int
+    lanes: int | None
     foreign_adapter: bool
     retry: bool
     traceable: bool

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlgauge.core.records import Episode
+from rlgauge.engines.width import MAX_AUTO_LANES
 from rlgauge.runner.plan import Cell, Plan
 
 #: Bounds a worker's memory, and what a crash has to sort out.
@@ -91,10 +92,9 @@ class Scheduler:
         # Round by round, so that every job holds the same mix of cheap and costly conditions.
         order = np.argsort(numbers, kind="stable")
         opaque = self._plan.policies[group[0][0].policy].loaded.agent.batching == "opaque"
+        lanes = 1 if opaque else self._plan.options.lanes or MAX_AUTO_LANES // 2
         start = 0
-        for size in job_sizes(
-            len(order), self._slots, 1 if opaque else self._plan.options.lanes, later
-        ):
+        for size in job_sizes(len(order), self._slots, lanes, later):
             at, start = order[start : start + size], start + size
             if not all((cell.policy, cell.condition) in self._abandoned for cell in cells.values()):
                 episodes = map(

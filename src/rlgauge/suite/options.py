@@ -122,8 +122,8 @@ class Options(Settings):
     ] = 0
     """Worker processes. 0 is the calling process, and `auto` is one for each usable core."""
 
-    lanes: Annotated[Count, Flag(_RUNNING, "N")] = 64
-    """The most episodes that a worker keeps alive at once."""
+    lanes: Annotated[Count | None, Flag(_RUNNING, "N")] = None
+    """The most episodes that a worker keeps alive at once. By default as many as pay, up to 128."""
 
     on_error: Annotated[Literal["raise", "record"], Flag(_RUNNING, "raise|record")] = "raise"
     """Stop at the first failed episode, or retry it once and then record it."""

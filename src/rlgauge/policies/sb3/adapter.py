@@ -15,6 +15,7 @@ from rlgauge import wrappers
 from rlgauge.core.errors import InputError
 from rlgauge.core.protocols import Env
 from rlgauge.core.references import reference
+from rlgauge.policies.network import Normalizer, Normalizers
 from rlgauge.policies.sb3.zoo import ZooRecord
 
 #: Early Zoo versions kept their wrappers in `utils`.
@@ -87,6 +88,16 @@ class JoinGoal(gymnasium.ObservationWrapper[Any, Any, Any]):
             raise InputError(f"It needs a goal environment, and the observations are {space}.")
         size = sum(spaces.flatdim(space[key]) for key in self._KEYS)
         self.observation_space = spaces.Box(-np.inf, np.inf, (size,), np.float32)
+
+    @classmethod
+    def join_normalizers(cls, normalizers: Normalizers) -> Normalizers:
+        """Returns the statistics of the joined vector, given those of its parts."""
+        parts = [normalizers[key] for key in cls._KEYS if key in normalizers]
+        if len(parts) < len(cls._KEYS):
+            return normalizers
+        mean = np.concatenate([part.mean.ravel() for part in parts])
+        scale = np.concatenate([part.scale.ravel() for part in parts])
+        return {None: Normalizer(mean, scale, parts[0].limit)}
 
     def observation(self, observation: Any) -> Any:
         """Returns the joined vector."""

@@ -63,6 +63,7 @@ def load_checkpoint(path: Path, spec: PolicySpec, trust: bool) -> LoadedPolicy:
         pieces.append(Piece(stack, {"name": "FrameStack", "size": record.frame_stack}))
     if "model_class" in checkpoint.data and "n_sampled_goal" in checkpoint.data:
         pieces.append(Piece(JoinGoal, None))
+        normalizers = JoinGoal.join_normalizers(normalizers)
     _require_fit(normalizers, network, normalizer_path)
     network = replace(network, normalizers=normalizers)
 

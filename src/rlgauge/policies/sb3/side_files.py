@@ -46,7 +46,7 @@ def find_normalizer(
     if not shared:
         return None, _without(checkpoint, folders, record, evidence)
     if evidence == "no":
-        if record.config:
+        if record.normalizes is False:
             return None, []
         message = (
             f"{checkpoint} was trained without a VecNormalize, so {shared[0]} is taken to be "
@@ -76,8 +76,9 @@ def _without(
     checkpoint: Path, folders: list[Path], record: ZooRecord, evidence: Evidence
 ) -> list[RunWarning]:
     if evidence == "yes":
+        witness = record.config if record.normalizes else "the checkpoint"
         raise InputError(
-            f"The normalizer of {checkpoint} is missing: {record.config or 'the checkpoint'} shows "
+            f"The normalizer of {checkpoint} is missing: {witness} shows "
             f"that it was trained behind a VecNormalize, and {folders[0]} has no vecnormalize.pkl. "
             f"Without it the score would be wrong. {_REMEDY}"
         )

@@ -88,7 +88,10 @@ def read_zoo_folder(folder: Path) -> ZooRecord:
         env = TrainingEnv(env_id, {k: v for k, v in kwargs.items() if k != "render_mode"})
     return ZooRecord(
         config_path if config else None,
-        _normalizes(config.get("normalize")) if config else None,
+        # Only in a whole config, which always has n_timesteps, does silence mean no.
+        _normalizes(config.get("normalize"))
+        if {"normalize", "n_timesteps"} & config.keys()
+        else None,
         wrappers,
         stack,
         algorithm if isinstance(algorithm, str) else None,
