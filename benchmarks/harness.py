@@ -55,12 +55,12 @@ def parser(description):
     return parser
 
 
-def make(env_id):
+def make(env_id, **kwargs):
     """`gym.make`, less the notices about old versions and old models."""
     with warnings.catch_warnings(action="ignore"):
         load_env_creator(gym.spec(env_id).entry_point)
         with quiet_mujoco():
-            return gym.make(env_id)
+            return gym.make(env_id, **kwargs)
 
 
 def total_steps(results):

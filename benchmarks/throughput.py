@@ -37,13 +37,13 @@ def sb3_model(agent, path):
     return model
 
 
-def sb3_rate(model, env_id, envs, threads, seconds):
-    """Steps a second over calls that each take four episodes an env, or one if that is long."""
+def sb3_rate(model, env_id, envs, threads, seconds, **kwargs):
+    """Steps a second over calls that each take a whole number of episodes from every env."""
     torch.set_num_threads(threads)
-    vector = DummyVecEnv([lambda: harness.make(env_id)] * envs)
+    vector = DummyVecEnv([lambda: harness.make(env_id, **kwargs)] * envs)
     vector.seed(0)
     # With unequal lengths, SB3 wastes fewer steps when each env has several episodes to do.
-    each = 4 if env_id.startswith("LunarLander") else 1
+    each = 3 if env_id.startswith("LunarLander") else 1
     steps, elapsed = 0, 0.0
     while elapsed < seconds:
         (_, lengths), took = harness.timed(
@@ -66,12 +66,13 @@ def measure(agent, path, seconds, repeats):
     recordings = harness.record_actions(path, agent.env, 64)
     length = statistics.mean(len(actions) for _, actions in recordings)
     model = sb3_model(agent, path)
-    best = max(SB3_SETTINGS, key=lambda setting: sb3_rate(model, agent.env, *setting, 2))
+    # Short episodes are enough to rank the settings.
+    best = max(SB3_SETTINGS, key=lambda s: sb3_rate(model, agent.env, *s, 2, max_episode_steps=60))
     rounds = []
     for _ in range(repeats):  # In turns, so that a slow spell of the machine hits all three.
-        before = harness.env_only_limit(agent.env, recordings, seconds / 3)
+        before = harness.env_only_limit(agent.env, recordings, seconds / 4)
         ours, took = rlgauge_rate(path, agent.env, round(before * seconds / length))
-        after = harness.env_only_limit(agent.env, recordings, seconds / 3)
+        after = harness.env_only_limit(agent.env, recordings, seconds / 4)
         theirs = sb3_rate(model, agent.env, *best, seconds / 2)
         rounds.append(((before + after) / 2, ours, theirs, took))
     limit, ours, theirs, took = map(statistics.median, zip(*rounds, strict=True))
@@ -90,7 +91,7 @@ def measure(agent, path, seconds, repeats):
 
 def main():
     parser = harness.parser(__doc__)
-    parser.add_argument("--seconds", type=float, default=12, help="a job's length at the limit")
+    parser.add_argument("--seconds", type=float, default=20, help="a job's length at the limit")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", default="", help="part of an agent's label")
     arguments = parser.parse_args()

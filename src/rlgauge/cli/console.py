@@ -4,11 +4,11 @@ import json
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 from rlgauge.cli.flags import as_flags
-from rlgauge.core.text import printable
+from rlgauge.core.text import flush_c_streams, printable
 
 if TYPE_CHECKING:
     from rlgauge.results.results import Results
@@ -29,16 +29,9 @@ def stdout_to_stderr() -> Iterator[None]:
             yield
     finally:
         original.flush()
-        _flush_c_streams()
+        flush_c_streams()
         os.dup2(saved, 1)
         os.close(saved)
-
-
-def _flush_c_streams() -> None:
-    import ctypes
-
-    with suppress(OSError, AttributeError, TypeError):
-        ctypes.CDLL("ucrtbase" if os.name == "nt" else None).fflush(None)
 
 
 def write(text: str) -> None:

@@ -1,7 +1,9 @@
 """Users' text, made fit for a terminal."""
 
+import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 # Control characters, the marks that reorder a line, and surrogates, which cannot be encoded.
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -15,6 +17,14 @@ def printable(text: str) -> str:
 def one_line(text: str) -> str:
     """Like `printable`, with line breaks spelled out too."""
     return printable(text).replace("\n", "\\n")
+
+
+def flush_c_streams() -> None:
+    """Writes out what compiled code has printed, which Python's own flushing does not reach."""
+    import ctypes
+
+    with suppress(OSError, AttributeError, TypeError):
+        ctypes.CDLL("ucrtbase" if os.name == "nt" else None).fflush(None)
 
 
 def shorten(text: str, limit: int = 200) -> str:

@@ -10,7 +10,7 @@ from rlgauge.core.protocols import Policy
 MAX_AUTO_LANES = 128
 #: The share of the time that the fixed cost of calling the policy may take. Beyond that, more
 #: lanes only push the simulators out of the processor's cache and hold back their rows.
-_CALL_SHARE = 0.025
+_CALL_SHARE = 0.03
 #: What one turn of the engine's own loop costs, in seconds, on top of the policy's call.
 _TURN_COST = 2e-6
 _TIMED_CALLS = 16

@@ -1,5 +1,6 @@
 """The life of a worker process."""
 
+import atexit
 import os
 import pickle
 import signal
@@ -14,6 +15,7 @@ from multiprocessing.connection import Connection
 import psutil
 
 from rlgauge.core.errors import Error
+from rlgauge.core.text import flush_c_streams
 from rlgauge.executors.protocol import Ended, Message
 from rlgauge.executors.workspace import Workspace
 
@@ -29,6 +31,11 @@ def serve(connection: Connection, parent: int) -> None:
             ticket, job = connection.recv()
             for event in run_job(ticket, job, workspace):
                 connection.send(event)
+    # The driver is waiting, and taking the interpreter apart would take longer than a small job.
+    atexit._run_exitfuncs()
+    sys.stderr.flush()
+    flush_c_streams()
+    os._exit(0)
 
 
 def run_job(ticket: int, pickled_job: bytes, workspace: Workspace) -> Iterator[Message | Ended]:

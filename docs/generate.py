@@ -1,0 +1,44 @@
+"""Writes the pages that are made from the declaration of the options. Run it with `make docs`."""
+
+from pathlib import Path
+
+from rlgauge.cli.flags import FLAGS
+from rlgauge.suite.options import COMMAND_DEFAULTS, Options
+
+FOLDER = Path(__file__).parent
+
+
+def _default(name, field):
+    text = "" if field.default in (None, [], {}) else f"`{field.default!r}`"
+    return f"{text}; command `{COMMAND_DEFAULTS[name]!r}`" if name in COMMAND_DEFAULTS else text
+
+
+def options_page():
+    """Returns the text of options.md."""
+    lines = [
+        "<!-- Made by docs/generate.py from src/rlgauge/suite/options.py. -->",
+        "# Options",
+        "",
+        "Each is a keyword of `rlgauge.evaluate` and a flag of `rlgauge run`.",
+    ]
+    groups = {}
+    for name, field in Options.model_fields.items():
+        flag = FLAGS.get(name)
+        spelled = f"`--{name.replace('_', '-')} {flag.metavar}".strip() + "`" if flag else ""
+        cells = [f"`{name}`", spelled, _default(name, field), " ".join(field.description.split())]
+        row = "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+        groups.setdefault(flag.group if flag else "Output", []).append(row)
+    for group, rows in groups.items():
+        lines += ["", f"## {group}", "", "| Keyword | Flag | Default | Meaning |"]
+        lines += ["| --- | --- | --- | --- |", *rows]
+    return "\n".join(lines) + "\n"
+
+
+def pages():
+    """Returns each generated file's text by its path."""
+    return {FOLDER / "options.md": options_page()}
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8")

@@ -1,0 +1,22 @@
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# The suite runs on several processes, whose threads would only get in each other's way.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import hypothesis
+import pytest
+
+from tests.support import ROOT
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def zoo():
+    """Trained agents from DLR-RM/rl-trained-agents, which are not part of this repository."""
+    folder = ROOT.parent / "shared" / "data" / "sb3"
+    if not folder.is_dir():
+        pytest.skip("the RL Zoo agents in ../shared/data/sb3 are absent")
+    return folder

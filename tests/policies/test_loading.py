@@ -1,0 +1,74 @@
+import gymnasium as gym
+import pytest
+import torch
+from stable_baselines3 import PPO
+
+import rlgauge
+from tests import envs
+from tests.support import EXAMPLE, codes, zero
+
+CODE = """
+def one(observation):
+    return 1
+
+def make(value):
+    return lambda observation: value
+
+class Constant:
+    def __init__(self, value=2):
+        self.value = value
+
+    def __call__(self, observation):
+        return self.value
+
+instance = Constant(3)
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("one", 1), ("Constant", 2), ("instance", 3), ("Constant(value=4)", 4), ("make(value=5)", 5)],
+)
+def test_code_in_a_file(tmp_path, name, expected):
+    (tmp_path / "mine.py").write_text(CODE)
+    results = rlgauge.evaluate(f"{tmp_path}/mine.py:{name}", envs.PaysAction, episodes=1)
+    assert results.returns == [expected]
+
+
+@pytest.mark.parametrize("source", [EXAMPLE, str(EXAMPLE), EXAMPLE.with_suffix(""), EXAMPLE.parent])
+def test_a_checkpoint_by_its_path_with_or_without_suffix_or_by_its_folder(source):
+    results = rlgauge.evaluate(source, "Acrobot-v1", episodes=3)
+    assert results.policies == ["ppo"]
+    assert results.returns.min() > -200
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: "randon", "no file randon. Did you mean 'random'"),
+        (lambda: EXAMPLE.with_name("pop.zip"), "Did you mean 'ppo.zip'"),
+        (lambda: "x" * 5000, "There is no file"),
+        (lambda: envs.__file__, r"envs\.py:policy"),
+        (lambda: EXAMPLE.parents[1], "holds 0 checkpoints"),
+        (lambda: 5, "is a int. Give a checkpoint's path"),
+        (list, "at least one policy"),
+        (lambda: lambda a, b: 0, r"takes \(a, b\), but it is called with one observation"),
+        (lambda: torch.nn.Linear(1, 1), "function from one NumPy observation"),
+        (lambda: PPO("MlpPolicy", gym.make("CartPole-v1")), "Save the model"),
+    ],
+)
+def test_a_bad_policy_is_explained(make, expected):
+    with pytest.raises(rlgauge.InputError, match=expected):
+        rlgauge.evaluate(make(), envs.Count)
+
+
+def test_a_wrapper_that_raises_or_returns_nothing_is_found_before_any_episode():
+    with pytest.raises(rlgauge.InputError, match="Its wrappers raised TypeError.*'size'"):
+        rlgauge.evaluate(zero, envs.Count, policy_wrappers="rlgauge.wrappers:PadObservation")
+    with pytest.raises(rlgauge.InputError, match="must return the wrapped environment"):
+        rlgauge.evaluate(zero, envs.Count, policy_wrappers=lambda env: None)
+
+
+def test_a_normalizer_that_no_policy_can_use_is_warned_about():
+    results = rlgauge.evaluate(zero, envs.Count, normalizer=EXAMPLE.with_name("vecnormalize.pkl"))
+    assert "option-unused" in codes(results)

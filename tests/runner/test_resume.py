@@ -1,0 +1,138 @@
+import json
+import shutil
+
+import pytest
+
+import rlgauge
+from tests import envs
+from tests.support import ENVS, EXAMPLE, codes, column, message
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Evaluates into one folder. Returns the results, and the seeds that had to be run."""
+    log = tmp_path / "log"
+
+    def run(policy="random", env=f"{ENVS}:PaysSeed", **options):
+        log.unlink(missing_ok=True)
+        kwargs = {"log": str(log), **options.pop("env_kwargs", {})}
+        results = rlgauge.evaluate(policy, env, env_kwargs=kwargs, out=tmp_path / "out", **options)
+        return results, sorted(envs.logged(log))
+
+    return run
+
+
+def test_only_what_is_missing_runs(run, tmp_path):
+    first, ran = run(seeds=range(4))
+    assert ran == [0, 1, 2, 3]
+    again, ran = run(seeds=range(4), lanes=2, workers=1)
+    assert (ran, again.episodes) == ([], first.episodes)
+    more, ran = run(seeds=range(6))
+    assert (ran, more.returns.tolist()) == ([4, 5], list(range(6)))
+    _, ran = run(["random", f"{ENVS}:zero"], seeds=range(6))
+    assert ran == list(range(6))
+    assert rlgauge.load(tmp_path / "out").episodes.num_rows == 12
+
+
+def test_asking_for_less_reports_less_and_loses_nothing(run, tmp_path):
+    run(["random", f"{ENVS}:zero"], episodes=6)
+    fewer, ran = run(episodes=2)
+    assert (ran, fewer.episodes.num_rows, fewer.policies) == ([], 2, ["random"])
+    assert rlgauge.load(tmp_path / "out").episodes.num_rows == 12
+
+
+def test_names_are_only_labels(run, tmp_path):
+    run({"before": "random"}, episodes=3)
+    results, ran = run({"after": "random", "twin": "random"}, episodes=3)
+    assert (ran, column(results, "policy")) == ([], ["after"] * 3 + ["twin"] * 3)
+    assert rlgauge.load(tmp_path / "out").episodes.equals(results.episodes)
+
+
+def test_failed_episodes_run_again(run, tmp_path):
+    options = {"env": f"{ENVS}:Faulty", "env_kwargs": {"once": str(tmp_path)}, "seeds": range(5)}
+    with pytest.raises(rlgauge.EpisodeError):
+        run(**options, lanes=5)
+    assert rlgauge.load(tmp_path / "out").failed == 1
+    results, ran = run(**options)
+    assert (3 in ran, results.returns.tolist()) == (True, [3] * 5)
+    assert rlgauge.load(tmp_path / "out").failed == 0
+
+
+def test_ctrl_c_keeps_what_has_finished(run, tmp_path):
+    kwargs = {"how": "interrupt", "bad": [10], "once": str(tmp_path)}
+    options = {"env": f"{ENVS}:Faulty", "env_kwargs": kwargs, "seeds": range(24), "lanes": 1}
+    with pytest.raises(KeyboardInterrupt):
+        run(**options)
+    assert rlgauge.load(tmp_path / "out").episodes.num_rows == 10
+    assert run(**options)[1] == list(range(10, 24))
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"env_kwargs": {"length": 2}}, "its environment"),
+        ({"gamma": 0.5}, "gamma"),
+        ({"max_steps": 9}, "max_steps"),
+        ({"metrics": "cost:sum"}, "metrics"),
+        ({"wrappers": "gymnasium:Wrapper"}, "wrappers"),
+        ({"policy_wrappers": "rlgauge.wrappers:TimeFeature"}, "policy random has changed"),
+        ({"seed": 1}, "other seeds"),
+        ({"seeds": [5, 6, 7]}, "other seeds"),
+    ],
+)
+def test_changed_settings_are_refused_or_replaced_but_never_mixed(run, tmp_path, change, named):
+    run(episodes=5)
+    files = {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    with pytest.raises(rlgauge.InputError, match=f"{named}.*`replace` to discard the 5 stored"):
+        run(episodes=3, **change)
+    assert files == {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    results, ran = run(episodes=3, replace=True, **change)
+    assert len(ran) == 3
+    assert rlgauge.load(tmp_path / "out").episodes.equals(results.episodes)
+
+
+@pytest.mark.parametrize("file", ["ppo.zip", "vecnormalize.pkl"])
+def test_changed_weights_or_side_files_are_not_taken_for_the_old_ones(tmp_path, file):
+    agent = shutil.copytree(EXAMPLE.parent, tmp_path / "agent")
+    options = {"env": "Acrobot-v1", "episodes": 2, "out": tmp_path / "out"}
+    rlgauge.evaluate([agent, "random"], **options)
+    agent = agent.rename(tmp_path / "moved")
+    rlgauge.evaluate(agent, **options)
+    with (agent / file).open("ab") as content:
+        content.write(b" ")
+    with pytest.raises(rlgauge.InputError, match="policy ppo has changed .its (file|normalizer)"):
+        rlgauge.evaluate(agent, **options)
+    rlgauge.evaluate(agent, **options, replace=True)
+    assert rlgauge.load(tmp_path / "out").episodes.num_rows == 4
+
+
+def test_edited_code_is_a_change(run, tmp_path):
+    code = tmp_path / "mine.py"
+    code.write_text("def policy(_): return 0")
+    run(f"{code}:policy", episodes=2)
+    code.write_text("def policy(_): return 1")
+    with pytest.raises(rlgauge.InputError, match=r"has changed \(its code\)"):
+        run(f"{code}:policy", episodes=2)
+
+
+def test_an_object_in_memory_resumes_only_under_its_version(run):
+    run(lambda _: 0, episodes=2)
+    with pytest.raises(
+        rlgauge.InputError, match="in memory, which resumes only under the same `version`"
+    ):
+        run(lambda _: 0, episodes=2)
+    run(lambda _: 0, episodes=2, version="a", replace=True)
+    assert run(lambda _: 0, episodes=2, version="a")[1] == []
+    with pytest.raises(rlgauge.InputError, match="`version`"):
+        run(lambda _: 0, episodes=2, version="b")
+
+
+def test_changed_packages_warn(run, tmp_path):
+    run(episodes=2)
+    path = tmp_path / "out" / "run.json"
+    manifest = json.loads(path.read_text())
+    manifest["packages"]["numpy"] = "1.0"
+    path.write_text(json.dumps(manifest))
+    assert "numpy 1.0 became" in message(run(episodes=3)[0], "packages-changed")
+    assert "packages-changed" in codes(run(episodes=4)[0])
+    assert "packages-changed" not in codes(run(episodes=4, seed=1, replace=True)[0])

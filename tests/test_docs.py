@@ -1,0 +1,44 @@
+import re
+
+import pytest
+
+from docs.generate import pages
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = [
+    pytest.param(code, id=f"{page.name}-{number}")
+    for page in PAGES
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
+]
+
+
+def test_generated_pages_are_current():
+    for path, text in pages().items():
+        assert path.read_text("utf-8") == text, "run `make docs`"
+
+
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_examples_run(code, tmp_path, monkeypatch, capsys):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    exec(code, {"__name__": "__main__"})
+    assert capsys.readouterr().out
+
+
+def test_every_warning_code_is_documented():
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "src").rglob("*.py"))
+    used = set(re.findall(r'RunWarning\(\s*"([\w-]+)"', source))
+    section = (ROOT / "docs" / "results.md").read_text("utf-8").partition("## Warnings")[2]
+    first_cells = re.findall(r"^\| (.*?) \|", section.partition("\n## ")[0], re.M)
+    assert set(re.findall(r"`([\w-]+)`", " ".join(first_cells))) == used
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
