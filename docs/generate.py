@@ -4,22 +4,25 @@ from pathlib import Path
 
 from rlgauge.cli.flags import FLAGS
 from rlgauge.suite.options import COMMAND_DEFAULTS, Options
+from rlgauge.suite.perturb import Perturb
+from rlgauge.suite.specs import ConditionSpec, PolicySpec
 
 FOLDER = Path(__file__).parent
+_ENTRIES = {"a policy": PolicySpec, "a condition": ConditionSpec, "perturb": Perturb}
 
 
 def _default(name, field):
-    text = "" if field.default in (None, [], {}) else f"`{field.default!r}`"
+    text = "" if field.default in (None, [], {}, Perturb()) else f"`{field.default!r}`"
     return f"{text}; command `{COMMAND_DEFAULTS[name]!r}`" if name in COMMAND_DEFAULTS else text
 
 
 def options_page():
     """Returns the text of options.md."""
     lines = [
-        "<!-- Made by docs/generate.py from src/rlgauge/suite/options.py. -->",
+        "<!-- Made by docs/generate.py from src/rlgauge/suite. -->",
         "# Options",
         "",
-        "Each is a keyword of `rlgauge.evaluate` and a flag of `rlgauge run`.",
+        "Each is a keyword of `evaluate`, a key of a [suite](suites.md) and a flag of `run`.",
     ]
     groups = {}
     for name, field in Options.model_fields.items():
@@ -31,6 +34,12 @@ def options_page():
     for group, rows in groups.items():
         lines += ["", f"## {group}", "", "| Keyword | Flag | Default | Meaning |"]
         lines += ["| --- | --- | --- | --- |", *rows]
+    for title, model in _ENTRIES.items():
+        lines += ["", f"## Keys of {title}", "", "| Key | Meaning |", "| --- | --- |"]
+        lines += [
+            f"| `{name}` | {' '.join(f.description.split())} |"
+            for name, f in model.model_fields.items()
+        ]
     return "\n".join(lines) + "\n"
 
 

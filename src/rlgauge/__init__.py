@@ -15,10 +15,12 @@ if TYPE_CHECKING:
     from rlgauge.metrics.custom import Trajectory
     from rlgauge.results.results import Results, load
     from rlgauge.results.summary import Estimate, Summary
-    from rlgauge.runner.api import evaluate
-    from rlgauge.suite.specs import PolicySpec
+    from rlgauge.runner.api import evaluate, run
+    from rlgauge.runner.merging import merge
+    from rlgauge.suite.specs import ConditionSpec, PolicySpec, Suite
 
 __all__ = [
+    "ConditionSpec",
     "EpisodeError",
     "Error",
     "Estimate",
@@ -29,24 +31,31 @@ __all__ = [
     "RunWarning",
     "Step",
     "StoreError",
+    "Suite",
     "Summary",
     "Trajectory",
     "__version__",
     "evaluate",
     "load",
+    "merge",
+    "run",
 ]
 
 _HOMES = {
+    "ConditionSpec": "suite.specs",
     "Estimate": "results.summary",
     "Metric": "core.protocols",
     "PolicySpec": "suite.specs",
     "Results": "results.results",
     "RunWarning": "core.records",
     "Step": "core.protocols",
+    "Suite": "suite.specs",
     "Summary": "results.summary",
     "Trajectory": "metrics.custom",
     "evaluate": "runner.api",
     "load": "results.results",
+    "merge": "runner.merging",
+    "run": "runner.api",
 }
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any name at all.

@@ -209,3 +209,53 @@ def test_a_terminal_that_cannot_show_a_name_gets_it_escaped():
     environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
     run = command("run", "größe=random", "--env", "CartPole-v1", "--workers", 0, env=environment)
     assert (run.code, r"gr\xf6\xdfe" in run.out) == (0, True)
+
+
+@pytest.fixture
+def suite(tmp_path):
+    (tmp_path / "suite.yaml").write_text(
+        "policies: random\nconditions:\n"
+        f"  - {{name: a, env: '{ENVS}:Count', grid: {{length: [1, 2]}}}}\n"
+        f"  - {{name: b, env: '{ENVS}:Count'}}\nepisodes: 4\nworkers: 0\n"
+    )
+    return "suite.yaml"
+
+
+def test_set_changes_a_suite_and_flags_override_it(cli, suite):
+    edits = "conditions.b.kwargs.length=7", "conditions[0].grid.length=[5]", "episodes=9"
+    rows = cli("run", suite, "--set", *edits, "--episodes", 2, "--json").json["summary"]
+    assert [(r["condition"], r["mean"], r["episodes"]) for r in rows] == [
+        ("a length=5", 5, 2),
+        ("b", 7, 2),
+    ]
+    rows = cli("run", suite, "--perturb", "set.length=6", "--json").json["summary"]
+    assert {row["mean"] for row in rows} == {6}
+    for edit, expected in [("conditions.c.env=x", "neither a name"), ("episods=1", "'episodes'")]:
+        run = cli("run", suite, "--set", edit)
+        assert (run.code, expected in run.err) == (2, True)
+
+
+def test_a_dry_run_shows_what_is_left_and_writes_nothing(cli, suite, tmp_path):
+    assert (
+        "1 policy x 3 conditions: 12 of 12 episodes left"
+        in cli("run", suite, "--dry-run", "--out", "out").out
+    )
+    assert not (tmp_path / "out").exists()
+    cli("run", suite, "--out", "out", "--episodes", 3)
+    before = (tmp_path / "out" / "run.json").read_bytes()
+    plan = cli("run", suite, "--dry-run", "--out", "out", "--json").json
+    assert [(cell["saved"], cell["left"]) for cell in plan["cells"]] == [(3, 1)] * 3
+    assert cli("run", suite, "--dry-run", "--out", "out", "--seed", 1).code == 2
+    assert (tmp_path / "out" / "run.json").read_bytes() == before
+
+
+def test_shards_are_merged_and_exported(cli, suite, tmp_path):
+    for part in (1, 2):
+        cli("run", suite, "--shard", f"{part}/2", "--out", f"part{part}")
+    merged = cli("merge", "part1", "part2", "--out", "all", "--json")
+    assert [row["episodes"] for row in merged.json["summary"]] == [4] * 3
+    assert len(cli("export", "all", "--table", "episodes").out.splitlines()) == 13
+    assert cli("export", "all", "--to", "all/run.json").code == 2
+    assert cli("export", "all", "--to", "summary.md").code == 0
+    assert "| a length=1 | random |" in (tmp_path / "summary.md").read_text()
+    assert "policies" in cli("schema").json["required"]

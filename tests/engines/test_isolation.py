@@ -137,6 +137,11 @@ def test_memory_does_not_leak_between_episodes():
     assert results.returns.tolist() == [3, 6]
 
 
+def fail():
+    with pytest.raises(rlgauge.EpisodeError):
+        rlgauge.evaluate(zero, envs.Faulty, seeds=[3])
+
+
 @pytest.mark.parametrize(
     "run",
     [
@@ -144,7 +149,7 @@ def test_memory_does_not_leak_between_episodes():
         lambda: rlgauge.evaluate("random", lambda: envs.Global("python"), episodes=2),
         lambda: rlgauge.evaluate(zero, lambda: envs.Global("torch"), episodes=2),
         lambda: rlgauge.evaluate(zero, envs.Global, episodes=2, workers=1),
-        lambda: pytest.raises(rlgauge.Error, rlgauge.evaluate, zero, envs.Faulty, seeds=[3]),
+        fail,
     ],
 )
 def test_the_callers_random_state_and_threads_are_untouched(run):

@@ -5,15 +5,18 @@ from contextlib import ExitStack, closing
 import psutil
 import pytest
 
+import rlgauge
 from rlgauge import InputError
 from rlgauge.executors.in_process import InProcessExecutor
 from rlgauge.executors.processes import ProcessExecutor
 from rlgauge.executors.protocol import Ended, Message
 from rlgauge.executors.workspace import Workspace
+from tests import envs
 from tests.executors import jobs
-from tests.support import is_running, wait_until
+from tests.ray_cluster import ON_RAY
+from tests.support import EXAMPLE, is_running, wait_until
 
-ISOLATED = ["processes"]
+ISOLATED = ["processes", pytest.param("ray", marks=ON_RAY)]
 only_isolated = pytest.mark.parametrize("make", ISOLATED, indirect=True)
 
 
@@ -24,6 +27,11 @@ def make(request):
         def make(slots=1, silence=None):
             if request.param == "in-process":
                 return made.enter_context(closing(InProcessExecutor()))
+            if request.param == "ray":
+                from rlgauge.executors.ray_cluster import RayExecutor
+
+                address = request.getfixturevalue("ray_cluster").address
+                return made.enter_context(closing(RayExecutor(slots, silence, address)))
             return made.enter_context(closing(ProcessExecutor(slots, silence)))
 
         yield make
@@ -97,7 +105,7 @@ def test_silence_is_a_hang_and_slowness_is_not(make):
     executor.submit(1, jobs.slow_but_alive)
     ((pid,), hung), (_, slow) = finish(executor, 0, 1)
     assert (hung.outcome, slow.outcome) == ("hung", "done")
-    wait_until(lambda: not psutil.pid_exists(pid))
+    wait_until(lambda: not psutil.pid_exists(pid) or not is_running(psutil.Process(pid)))
 
 
 @only_isolated
@@ -113,6 +121,40 @@ def test_closing_ends_a_busy_worker(make):
 def test_what_a_dead_worker_had_started_is_ended_too(make):
     (pid,), _ = run(make(), jobs.starts_a_child_and_crashes)
     wait_until(lambda: not psutil.pid_exists(pid) or not is_running(psutil.Process(pid)), 10)
+
+
+@pytest.fixture(params=["in-process", *ISOLATED])
+def where(request):
+    """The options that choose an executor."""
+    if request.param == "ray":
+        return {"executor": "ray", "address": request.getfixturevalue("ray_cluster").address}
+    return {"workers": 2 * (request.param == "processes")}
+
+
+def test_rows_are_bit_identical(where):
+    suite = {
+        "policies": [
+            {"source": EXAMPLE, "actions": "sampled"},
+            "random",
+            lambda o: int(o[4] > 0) * 2,
+        ],
+        "conditions": [{"env": "Acrobot-v1", "grid": {"perturb.observation_noise": [0, 0.1]}}],
+        "episodes": 12,
+        "max_steps": 120,
+    }
+    assert rlgauge.run(suite, **where).episodes.equals(rlgauge.run(suite, lanes=1).episodes)
+
+
+@pytest.mark.parametrize("where", ISOLATED, indirect=True)
+@pytest.mark.slow
+@pytest.mark.parametrize(("how", "cause"), [("exit", "worker died"), ("hang", "hung")])
+def test_an_episode_that_kills_or_hangs_its_worker_is_found_among_64_lanes(where, how, cause):
+    options = {"seeds": range(128), "lanes": 64, "timeout": 1, "on_error": "record", **where}
+    rows = rlgauge.evaluate(
+        "random", lambda: envs.Faulty(how, [41]), **options
+    ).episodes.to_pylist()
+    assert cause in rows.pop(41)["error"]
+    assert [row["episode_return"] for row in rows] == [3] * 127
 
 
 def test_a_workspace_keeps_only_the_most_recent_values():

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from cyclopts import App, CycloptsError
 
 from rlgauge.cli import console
-from rlgauge.cli.run import run
-from rlgauge.cli.show import show
+from rlgauge.cli.folders import export, merge, show
+from rlgauge.cli.run import run, schema
 from rlgauge.core.errors import EpisodeError, Error
 from rlgauge.core.version import __version__
 
@@ -26,12 +26,15 @@ app = App(
 )
 app.command(run, sort_key=0)
 app.command(show, sort_key=1)
+app.command(export, sort_key=2)
+app.command(merge, sort_key=3)
+app.command(schema, sort_key=4)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command, and returns its exit code."""
     try:
-        with _sigterm_as_interrupt():
+        with _signals_as_interrupt():
             command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
             code = command(*bound.args, **bound.kwargs)
         return code if isinstance(code, int) else console.DONE
@@ -61,13 +64,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 @contextmanager
-def _sigterm_as_interrupt() -> Iterator[None]:
-    """A scheduler that ends a job sends SIGTERM, which should save as Ctrl-C does."""
+def _signals_as_interrupt() -> Iterator[None]:
+    """A scheduler's SIGTERM saves as Ctrl-C does, and so does SIGINT to a background job."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    before = {
+        n: signal.signal(n, signal.default_int_handler) for n in (signal.SIGINT, signal.SIGTERM)
+    }
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)

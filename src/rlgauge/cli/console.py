@@ -5,16 +5,23 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from rlgauge.cli.flags import as_flags
 from rlgauge.core.text import flush_c_streams, printable
 
-if TYPE_CHECKING:
-    from rlgauge.results.results import Results
-
 #: The exit codes.
 DONE, EPISODES_FAILED, BAD_INPUT, OUR_FAULT, INTERRUPTED = 0, 1, 2, 70, 130
+
+
+class Printable(Protocol):
+    """What a command prints."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns it as JSON values."""
+
+    def to_text(self, full: bool) -> str:
+        """Returns it as tables."""
 
 
 @contextmanager
@@ -45,7 +52,7 @@ def write_json(content: Mapping[str, Any]) -> None:
     write(json.dumps(content, indent=2, allow_nan=False))
 
 
-def write_results(results: "Results", as_json: bool, full: bool) -> None:
+def write_results(results: Printable, as_json: bool, full: bool) -> None:
     """Prints a run's summary."""
     if as_json:
         write_json(results.to_dict())

@@ -66,11 +66,15 @@ def _parameter(name: str, flag: Flag) -> inspect.Parameter:
 
 def read_flags(given: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the options for the flags that were given."""
-    return {
-        name: read_pairs(value, name) if FLAGS[name].form == "pairs" else value
+    options = {
+        name: read_pairs(value, f"`{name}`") if FLAGS[name].form == "pairs" else value
         for name, value in given.items()
         if value is not None
     }
+    for key in [key for key in options.get("perturb", ()) if key.startswith(("set.", "scale."))]:
+        section, _, path = key.partition(".")
+        options["perturb"].setdefault(section, {})[path] = options["perturb"].pop(key)
+    return options
 
 
 def read_pairs(texts: list[str], option: str) -> dict[str, Any]:
@@ -90,7 +94,7 @@ def read_pairs(texts: list[str], option: str) -> dict[str, Any]:
                 raise FormatError("it has no = sign")
         except FormatError as error:
             raise InputError(
-                f"Cannot read {json.dumps(text)} for `{option}`: {error}. Write KEY=VALUE, as in "
+                f"Cannot read {json.dumps(text)} for {option}: {error}. Write KEY=VALUE, as in "
                 "g=9.8, mode=hard or 'sizes=[4, 4]'."
             ) from None
     return pairs

@@ -1,57 +1,118 @@
-"""`rlgauge run`."""
+"""`rlgauge run`, and the schema of what it reads."""
 
+import functools
 import os
 import re
 import sys
+from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from rlgauge.cli import console
-from rlgauge.cli.flags import GROUPS, read_flags, with_option_flags
-from rlgauge.cli.show import Full, Json
+from rlgauge.cli.flags import GROUPS, read_flags, read_pairs, with_option_flags
+from rlgauge.cli.folders import Full, Json
+from rlgauge.core.errors import InputError
 from rlgauge.suite.options import COMMAND_DEFAULTS
 from rlgauge.suite.specs import Suite
 
+_WHAT = GROUPS["What to evaluate"]
 _NAMED = re.compile(r"([\w.+-]+)=(.+)", re.DOTALL)
 
 
 @with_option_flags
 def run(
-    *policy: Annotated[str, Parameter(group=GROUPS["What to evaluate"])],
-    env: Annotated[str | None, Parameter(group=GROUPS["What to evaluate"], metavar="ENV")] = None,
+    *policy: Annotated[str, Parameter(group=_WHAT)],
+    env: Annotated[str | None, Parameter(group=_WHAT, metavar="ENV")] = None,
+    set: Annotated[
+        list[str] | None,
+        Parameter(
+            group=_WHAT, metavar="KEY=VALUE", negative=(), consume_multiple=1, json_list=False
+        ),
+    ] = None,
+    dry_run: Annotated[bool, Parameter(group=_WHAT, negative=(), show_default=False)] = False,
     json: Json = False,
     full: Full = False,
     **options: Any,
 ) -> int:
-    """Evaluate policies on an environment. Repeated with the same --out, it resumes.
+    """Evaluate policies on an environment, or run a suite. Repeated, it resumes from --out.
 
     Args:
-        policy: A Stable-Baselines3 checkpoint, random, module:object or file.py:object. Write
-            NAME=POLICY to name it.
+        policy: [NAME=] a checkpoint, a pattern, random or file.py:object. Or one SUITE.yaml.
         env: An id, module:object or file.py:object. A checkpoint in an RL Zoo folder names its own.
+        set: Change a value of the suite, as in conditions.0.kwargs.g=9.8.
+        dry_run: Check everything, and show the matrix and what is left of it.
         json: Print one JSON object instead of tables.
         full: Print every table, however large the run.
         options: The options of `evaluate`.
     """
-    policies = list(map(_policy, policy))
-    suite = Suite(policies=policies, conditions=env, **{**COMMAND_DEFAULTS, **read_flags(options)})
-    sys.path.append(os.getcwd())  # noqa: PTH109 - For module:object, as under `python -m`.
+    from rlgauge.runner.api import with_suite_file
+    from rlgauge.suite.files import SUFFIXES, SuiteFile
 
+    flags = read_flags(options) | ({} if env is None else {"env": env})
+    act = functools.partial(_preview if dry_run else _run, as_json=json, full=full)
+    sys.path.append(os.getcwd())  # noqa: PTH109 - For module:object, as under `python -m`.
+    with console.stdout_to_stderr():
+        if not any(text.lower().endswith(SUFFIXES) for text in policy):
+            if set:
+                raise InputError(
+                    "--set changes a suite, and none is named. Use the option's own flag."
+                )
+            report = act(
+                Suite(policies=list(map(_policy, policy)), **{**COMMAND_DEFAULTS, **flags})
+            )
+        elif len(policy) == 1:
+            file = SuiteFile(
+                Path(policy[0]), COMMAND_DEFAULTS, read_pairs(set or [], "--set"), flags
+            )
+            report = with_suite_file(file, act)
+        else:
+            raise InputError("Name either one suite or policies. A suite lists its own.")
+    return report()
+
+
+def _run(suite: Suite, as_json: bool, full: bool) -> Callable[[], int]:
+    """Runs a suite. Returns what is to be done once stdout is ours again."""
     from rlgauge.runner.session import Interrupted, run_suite
 
     try:
-        with console.stdout_to_stderr():
-            results = run_suite(suite)
+        results = run_suite(suite)
+        code = console.EPISODES_FAILED if results.failed else console.DONE
+        remark = f"The episodes are in {suite.out}." if suite.out and suite.progress else ""
     except Interrupted as interruption:
-        console.write_results(interruption.results, json, full)
-        resume = "Repeat the command to go on." if suite.out else "With `out`, a run can resume."
-        console.complain(f"Interrupted. {resume}")
-        return console.INTERRUPTED
-    console.write_results(results, json, full)
-    if suite.out and suite.progress:
-        console.complain(f"The episodes are in {suite.out}.")
-    return console.EPISODES_FAILED if results.failed else console.DONE
+        results, code = interruption.results, console.INTERRUPTED
+        remark = "Interrupted. " + (
+            "Repeat the command to go on." if suite.out else "With `out`, a run can resume."
+        )
+
+    def report() -> int:
+        console.write_results(results, as_json, full)
+        if remark:
+            console.complain(remark)
+        return code
+
+    return report
+
+
+def _preview(suite: Suite, as_json: bool, full: bool) -> Callable[[], int]:
+    from rlgauge.runner.preview import preview
+
+    plan = preview(suite)
+
+    def report() -> int:
+        console.write_results(plan, as_json, full)
+        return console.DONE
+
+    return report
+
+
+def schema() -> int:
+    """Print the JSON Schema of a suite file, for an editor to check and complete it."""
+    from rlgauge.suite.schema import suite_schema
+
+    console.write_json(suite_schema())
+    return console.DONE
 
 
 def _policy(text: str) -> dict[str, str]:

@@ -28,11 +28,19 @@ class RunWarning:
 
 
 class Episode(NamedTuple):
-    """An episode to run. `condition` is a position in the run's list of conditions."""
+    """An episode to run.
+
+    Attributes:
+        condition: A position in the run's list of conditions.
+        number: Its position among that condition's episodes.
+        seed: What `reset` is given.
+        options: Its own reset options, as canonical JSON.
+    """
 
     condition: int
     number: int
     seed: int
+    options: str | None = None
 
 
 @dataclass(frozen=True)
@@ -85,8 +93,10 @@ class Report(NamedTuple):
         rows: The episodes that finished.
         steps: The steps taken, in these episodes or in others.
         recovered: Why those of them that passed on a second try had failed on the first.
+        options_read: By condition and key, whether `reset` has looked at a reset option.
     """
 
     rows: list[Row]
     steps: int
     recovered: tuple[str, ...] = ()
+    options_read: tuple[tuple[tuple[int, str], bool], ...] = ()

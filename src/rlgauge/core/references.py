@@ -9,6 +9,7 @@ import importlib
 import inspect
 import re
 import sys
+import sysconfig
 import types
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -154,6 +155,12 @@ def defining_file(value: object) -> Path | None:
     except (TypeError, OSError):
         return None
     return path if path.is_file() else None
+
+
+def is_installed(file: Path) -> bool:
+    """Whether a file is part of Python, or was put in place by a package manager."""
+    managed = {"site-packages", "dist-packages"} & set(file.parts)
+    return bool(managed) or file.is_relative_to(sysconfig.get_path("stdlib"))
 
 
 def is_reference(text: str) -> bool:

@@ -1,6 +1,8 @@
 """What an engine needs to know about a condition."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from rlgauge.environments.task import Task
 from rlgauge.metrics.measures import Measures
@@ -18,9 +20,11 @@ class Condition:
         task: Makes its environment.
         max_steps: The length at which an episode is cut, if its environment has not done so.
         measures: The discount and the metrics.
+        reset_options: What every episode's `reset` is given.
     """
 
     key: str
     task: Task
     max_steps: int | None
     measures: Measures
+    reset_options: Mapping[str, Any] = field(default_factory=dict)

@@ -4,7 +4,7 @@ Many episodes are alive at once, one to a lane. The policy is called once for al
 lane takes the next episode as soon as its own has ended.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
@@ -91,6 +91,7 @@ class Lanes:
 
         self._rows: list[Row] = []
         self._recovered: list[str] = []
+        self._options_read: dict[tuple[int, str], bool] = defaultdict(bool)
         self._steps = self._reported_steps = 0
         # Runs as fast as time divided by the live lanes, so it tells each episode's fair share.
         self._lane_clock = 0.0
@@ -211,6 +212,9 @@ class Lanes:
             values[row] = values[last]
         del self._live[last], self._states[last]
         self._steps += lane.meter.length
+        if lane.meter.options is not None and not lane.failure:
+            for key, read in lane.meter.options.read.items():
+                self._options_read[lane.episode.condition, key] |= read
         seconds = self._lane_clock - lane.started
         try:
             result = (
@@ -241,7 +245,12 @@ class Lanes:
 
     def _report(self) -> Iterator[Report]:
         steps = self._steps + sum(lane.meter.length for lane in self._live)
-        report = Report(self._rows, steps - self._reported_steps, tuple(self._recovered))
+        report = Report(
+            self._rows,
+            steps - self._reported_steps,
+            tuple(self._recovered),
+            tuple(self._options_read.items()),
+        )
         self._rows, self._recovered, self._reported_steps = [], [], steps
         yield report
         self._due = monotonic() + REPORT_INTERVAL  # From now, however long the caller took.

@@ -12,6 +12,7 @@ from rlgauge.core.protocols import Env, Step
 from rlgauge.core.records import Episode, Row
 from rlgauge.core.structures import checksum, detached
 from rlgauge.engines.condition import Condition
+from rlgauge.engines.reset_options import reset_options
 from rlgauge.metrics.info import InfoFold, number
 
 _StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
@@ -23,6 +24,7 @@ class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
     Attributes:
         length: The steps so far.
         done: Whether the episode has ended or been cut.
+        options: What `reset` is given.
     """
 
     def __init__(self, env: Env, condition: Condition, episode: Episode) -> None:
@@ -36,6 +38,7 @@ class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
         if type(env) is TimeLimit:  # The meter counts steps anyway, so that call can be saved.
             self._limit, self._step = min(self._limit, env._max_episode_steps), env.env.step
         self._is_seeded = False
+        self.options = reset_options(condition.reset_options, episode.options)
         self.length = 0
         self.done = False
 
@@ -45,7 +48,11 @@ class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
         """Starts the episode. The first reset gets its seed even if a wrapper above dropped it."""
         if not self._is_seeded:
             seed, self._is_seeded = self._episode.seed, True
-        result = self.env.reset(seed=seed)
+        result = (
+            self.env.reset(seed=seed, options=self.options)
+            if self.options
+            else self.env.reset(seed=seed)
+        )
         if not (isinstance(result, tuple) and len(result) == 2):
             raise InputError("`reset` must return (observation, info), or else take no `seed`")
         self.length, self.done = 0, False

@@ -3,11 +3,9 @@
 import dataclasses
 import functools
 import pickle
-import sysconfig
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -18,7 +16,14 @@ from rlgauge.core.errors import InputError
 from rlgauge.core.identity import content_hash, in_memory, name_of, plain
 from rlgauge.core.protocols import Env
 from rlgauge.core.records import RunWarning
-from rlgauge.core.references import Module, Reference, defining_file, is_reference, reference
+from rlgauge.core.references import (
+    Module,
+    Reference,
+    defining_file,
+    is_installed,
+    is_reference,
+    reference,
+)
 from rlgauge.environments import families
 from rlgauge.environments.ids import find_spec
 from rlgauge.environments.legacy import looks_like_env, modernized
@@ -59,7 +64,7 @@ class Registered:
         identity = {"id": spec.id, "kwargs": plain(spec.kwargs), "limit": spec.max_episode_steps}
         if (file := defining_file(creator)) is None:
             return {**identity, "code": in_memory(creator)}
-        if not _is_installed(file):
+        if not is_installed(file):
             return {**identity, "sha256": content_hash(file.read_bytes())}
         return identity
 
@@ -163,10 +168,6 @@ def _portable_entry(spec: EnvSpec) -> Any:
     entry = spec.entry_point
     is_in_main = isinstance(entry, str) and entry.startswith("__main__:")
     return load_env_creator(str(entry)) if is_in_main else entry
-
-
-def _is_installed(file: Path) -> bool:
-    return "site-packages" in file.parts or file.is_relative_to(sysconfig.get_path("purelib"))
 
 
 class Registrations:

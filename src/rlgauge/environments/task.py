@@ -13,7 +13,9 @@ from rlgauge.core.protocols import Env
 from rlgauge.core.records import Reproducibility, RunWarning
 from rlgauge.core.references import Reference, reference
 from rlgauge.environments import families
+from rlgauge.environments.attributes import SetAttributes
 from rlgauge.environments.legacy import layers, modernized
+from rlgauge.environments.perturbations import perturbed
 from rlgauge.environments.sources import (
     Borrowed,
     Factory,
@@ -22,10 +24,12 @@ from rlgauge.environments.sources import (
     Source,
     find_source,
 )
+from rlgauge.suite.perturb import Perturb
 
 #: "clean": our tests show that an instance can serve many episodes. "reused": the user says so.
 #: "fresh": each episode gets a new one. "borrowed": there is only the user's own.
 Lifetime = Literal["clean", "reused", "fresh", "borrowed"]
+_UNCHANGED = Perturb()
 
 
 @dataclass(frozen=True)
@@ -36,12 +40,14 @@ class Task:
         source: Where instances come from.
         wrappers: The user's wrappers, innermost first.
         lifetime: How long an instance serves.
+        perturb: What is changed to test a policy's robustness.
         registrations: Ids that the user's code may look up.
     """
 
     source: Source
     wrappers: tuple[Reference, ...]
     lifetime: Lifetime
+    perturb: Perturb
     registrations: Registrations | None = None
 
     def load(self) -> None:
@@ -55,10 +61,12 @@ class Task:
         return self.wrap(self.source.make())
 
     def wrap(self, env: Env) -> Env:
-        """Puts the wrappers around an instance."""
+        """Sets an instance's attributes, and puts the wrappers and perturbations around it."""
+        if self.perturb.set or self.perturb.scale:
+            env = SetAttributes(env, self.perturb.set, self.perturb.scale)
         for wrapper in self.wrappers:
             env = modernized(wrapper(env))
-        return env
+        return perturbed(env, self.perturb)
 
     def close(self, env: Env) -> None:
         """Closes an instance, unless it is the user's."""
@@ -82,7 +90,11 @@ class Task:
 
 
 def open_task(
-    given: Any, kwargs: Mapping[str, Any], wrappers: Sequence[Any], reuse: bool
+    given: Any,
+    kwargs: Mapping[str, Any],
+    wrappers: Sequence[Any],
+    reuse: bool,
+    perturb: Perturb = _UNCHANGED,
 ) -> tuple[Task, Env, list[RunWarning]]:
     """Resolves an environment, and makes one instance to show that it can be made.
 
@@ -95,8 +107,13 @@ def open_task(
         if isinstance(source, Factory) and _returns_it_again(source, env):
             source = Borrowed(env, source.name, source.describe())
         lifetime = _lifetime(source, code, reuse)
+        if lifetime == "borrowed" and (perturb.set or perturb.scale):
+            raise InputError(
+                "Setting attributes would change the environment that was handed over. Give its id "
+                "or a factory of new ones."
+            )
         stock = _is_stock(source) and not code
-        task = Task(source, code, lifetime, None if stock else Registrations())
+        task = Task(source, code, lifetime, perturb, None if stock else Registrations())
         return task, task.wrap(env), warnings
     except InputError:
         raise

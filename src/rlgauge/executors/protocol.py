@@ -44,9 +44,8 @@ class Ended:
 class Executor(Protocol):
     """Runs jobs, streams what they yield, and reports crashes and hangs as values."""
 
-    @property
-    def slots(self) -> int:
-        """How many jobs may be running at once."""
+    #: How many jobs may be running at once. It may be lowered before the first is submitted.
+    slots: int
 
     def submit(self, ticket: int, job: Job) -> None:
         """Starts a job. Fewer than `slots` must be running."""

@@ -1,5 +1,6 @@
 """Reading a file, a zip archive or JSON within stated limits."""
 
+import codecs
 import io
 import json
 import stat
@@ -93,6 +94,25 @@ def _not_a_zip(content: bytes) -> str:
     if content.startswith(b"version https://git-lfs"):
         return "it is a Git LFS pointer, which `git lfs pull` replaces with the real file"
     return "it is not a zip archive"
+
+
+def decode_text(content: bytes, guess: bool = False) -> str:
+    """Decodes UTF-8 or UTF-16. With `guess`, what is neither is read as Excel's Windows-1252."""
+    encoding = "utf-8-sig"
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif b"\0" in content[:2]:
+        encoding = "utf-16-le" if content[0] else "utf-16-be"
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        if not (guess and encoding == "utf-8-sig"):
+            line = content[: error.start].count(b"\n") + 1
+            raise FormatError(f"line {line} is not UTF-8 text") from None
+        text = content.decode("cp1252", "replace")
+    if "\0" in text:
+        raise FormatError("it is not text")
+    return text.removesuffix("\x1a")  # DOS's end of file.
 
 
 def parse_json(content: bytes | str) -> Any:

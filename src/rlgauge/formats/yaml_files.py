@@ -1,6 +1,5 @@
 """The one YAML reader. It follows YAML 1.2, knows where each value stood, and runs no tag."""
 
-import codecs
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML, events, nodes
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from rlgauge.formats.files import MAX_DEPTH, MIB, FormatError, read_bytes, too_deep
+from rlgauge.formats.files import MAX_DEPTH, MIB, FormatError, decode_text, read_bytes, too_deep
 
 MAX_YAML_BYTES = MIB
 #: Aliases can multiply a few lines into billions of values.
@@ -36,14 +35,8 @@ class Document:
 
 
 def read_yaml(path: Path) -> Document:
-    """Reads a file in UTF-8, or in UTF-16 with a byte-order mark."""
-    content = read_bytes(path, MAX_YAML_BYTES)
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return parse_yaml(content.decode("utf-16" if wide else "utf-8-sig"))
-    except UnicodeDecodeError as error:
-        line = content[: error.start].count(b"\n") + 1
-        raise FormatError(f"line {line} is not UTF-8 text") from None
+    """Reads a file in UTF-8 or UTF-16."""
+    return parse_yaml(decode_text(read_bytes(path, MAX_YAML_BYTES)))
 
 
 def parse_yaml(text: str) -> Document:

@@ -32,10 +32,20 @@ def find_warnings(
     """Returns the warnings about the rows, then those that were noted while the run was made."""
     cells = [_Cell(*pair) for pair in zip(summaries, tables, strict=True)]
     found = [*_about_rows(manifest, cells), *_about_metrics(manifest, cells)]
-    found += [warning for policy in manifest.policies.values() for warning in policy.warnings]
-    found += [warning for record in manifest.conditions.values() for warning in record.warnings]
-    found += [warning for cell in manifest.cells for warning in cell.warnings]
-    return list(dict.fromkeys(found + manifest.warnings))
+    return list(dict.fromkeys(found + noted_warnings(manifest)))
+
+
+def noted_warnings(manifest: Manifest) -> list[RunWarning]:
+    """Returns the warnings that a manifest holds."""
+    noted = [warning for policy in manifest.policies.values() for warning in policy.warnings]
+    noted += [warning for record in manifest.conditions.values() for warning in record.warnings]
+    noted += [warning for cell in manifest.cells for warning in cell.warnings]
+    if (parts := max(cell.stride for cell in manifest.cells)) > 1:
+        message = (
+            f"This is one shard of {parts}. Join them all with `rlgauge merge` for the result."
+        )
+        noted.append(RunWarning("one-shard", message))
+    return list(dict.fromkeys(noted + manifest.warnings))
 
 
 def _about_rows(manifest: Manifest, cells: list[_Cell]) -> Iterator[RunWarning]:
@@ -44,7 +54,7 @@ def _about_rows(manifest: Manifest, cells: list[_Cell]) -> Iterator[RunWarning]:
 
     def names(some: list[_Cell]) -> str:
         if len(some) == len(cells) > 2:
-            return "every policy"
+            return "every cell" if len(manifest.conditions) > 1 else "every policy"
         several = len(manifest.conditions) > 1
         summaries = [cell.summary for cell in some]
         return listing([f"{s.policy} on {s.condition}" if several else s.policy for s in summaries])

@@ -27,9 +27,14 @@ _CELLS_KEY = b"rlgauge.cells"
 _REMEDY = "Restore it from a copy, or evaluate again into a new folder."
 
 
+def holds_run(folder: Path) -> bool:
+    """Whether a folder has a manifest."""
+    return os.path.exists(folder / MANIFEST)  # noqa: PTH110 - This one never raises.
+
+
 def read_folder(folder: Path) -> tuple[Manifest, RowStore]:
     """Reads a run, finished or not."""
-    if not (folder / MANIFEST).exists():
+    if not holds_run(folder):
         found = f"{folder} has no {MANIFEST}" if folder.is_dir() else f"There is no folder {folder}"
         raise InputError(f"{found}. Give the folder that a run was saved in with `out`.")
     manifest = _read_manifest(folder / MANIFEST)
@@ -80,7 +85,11 @@ def _read_episodes(file: BinaryIO, store: RowStore) -> None:
         raise FormatError("another program has rewritten it")
     metrics = [name for name in parquet.schema_arrow.names if name.startswith(METRIC)]
     schema = pa.schema([*STORED, *(pa.field(name, pa.float64()) for name in metrics)])
-    table = parquet.read(schema.names, use_threads=False).cast(schema)
+    present = [name for name in schema.names if name in parquet.schema_arrow.names]
+    table = parquet.read(present, use_threads=False)
+    if "reset_options" not in present:  # It is left out when no episode has any.
+        table = table.add_column(2, "reset_options", pa.nulls(len(table), pa.string()))
+    table = table.cast(schema)
     if table["episode"].null_count or table["seed"].null_count:
         raise FormatError("some of its rows have no episode or seed")
     start, seen = 0, set()
@@ -112,6 +121,20 @@ def _damage_in(path: Path) -> Iterator[None]:
             raise FormatError(f"it is damaged or unreadable ({describe(error)})") from None
 
 
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Opens a draft that takes a file's place only once it is whole and on the disk."""
+    draft = path.with_name(f".{path.name}.tmp")
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 class FolderWriter:
     """The one writer of a run folder. Making it takes the folder's lock, and `close` frees it."""
 
@@ -141,7 +164,7 @@ class FolderWriter:
     @property
     def has_run(self) -> bool:
         """Whether the folder holds a run already."""
-        return os.path.exists(self.folder / MANIFEST)  # noqa: PTH110 - It never raises.
+        return holds_run(self.folder)
 
     def write_manifest(self, manifest: Manifest) -> None:
         """Replaces `run.json`."""
@@ -172,27 +195,14 @@ class FolderWriter:
             self._journal.close()
             (self.folder / JOURNAL).unlink(missing_ok=True)
 
-    @property
-    def is_compact(self) -> bool:
-        """Whether all rows are in `episodes.parquet`."""
-        return (self.folder / EPISODES).exists() and not (self.folder / JOURNAL).exists()
-
     def close(self) -> None:
         """Frees the folder for another writer."""
         self._journal.close()
         self._lock.release()
 
     def _replace(self, name: str, write: Callable[[BinaryIO], object]) -> None:
-        draft = self.folder / f".{name}.tmp"
-        with self._saving():
-            try:
-                with draft.open("wb") as file:
-                    write(file)
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(self.folder / name)
-            finally:
-                draft.unlink(missing_ok=True)
+        with self._saving(), replacing(self.folder / name) as file:
+            write(file)
 
     @contextmanager
     def _saving(self) -> Iterator[None]:

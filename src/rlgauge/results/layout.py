@@ -1,10 +1,11 @@
 """Summaries as text for a terminal. It holds no markup, and users' text cannot add any."""
 
 import math
+import os
 import re
 import shutil
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from rich.cells import cell_len
@@ -17,6 +18,8 @@ from rlgauge.results.summary import Estimate, Summary
 
 #: Past this many cells, only the first table is shown unless all are asked for.
 _DETAILED_CELLS = 12
+#: Past this many, a matrix of several policies and conditions is shown as one.
+_LISTED_CELLS = 40
 _WARNINGS_PER_CODE = 3
 
 
@@ -25,7 +28,7 @@ class Grid:
     """A table of text. Its first `labels` columns are names, and the others are figures."""
 
     header: list[str]
-    rows: list[list[str]]
+    rows: Iterable[list[str]]
     labels: int
 
 
@@ -34,11 +37,49 @@ def render(
 ) -> str:
     """Returns the tables, the notes that explain them, and the warnings."""
     detailed = full or len(summaries) <= _DETAILED_CELLS
-    blocks = [_aligned(grid) for grid in grids(manifest, summaries, detailed)]
+    blocks = [aligned(grid) for grid in grids(manifest, summaries, detailed)]
+    if (
+        not full
+        and len(summaries) > _LISTED_CELLS
+        and min(len(manifest.policies), len(manifest.conditions)) > 1
+    ):
+        blocks = _matrix(manifest, summaries)
     if len(manifest.conditions) == 1:
         blocks.insert(0, _wrapped(title(manifest)))
     blocks.append("\n".join(map(_wrapped, notes(manifest, summaries, detailed))))
-    return "\n\n".join(blocks + [_wrapped(text, "  ") for text in warning_lines(warnings)])
+    return "\n\n".join(blocks + warning_blocks(warnings))
+
+
+def _matrix(manifest: Manifest, summaries: Sequence[Summary]) -> list[str]:
+    """Returns the means with the shorter side across, in as many blocks as the terminal needs."""
+    sides = {"policy": list(manifest.policies), "condition": list(manifest.conditions)}
+    down, across = sorted(sides, key=lambda side: -len(sides[side]))
+    texts = {(getattr(s, down), getattr(s, across)): _mean_and_margin(s) for s in summaries}
+    # What all the headings start with, such as the environment's id, is said once.
+    shared = re.sub(r"[^ /]*$", "", os.path.commonprefix(sides[across]))  # noqa: RUF071
+    names = [one_line(name) for name in sides[down]]
+    room = _width() - max(map(cell_len, [down, *names]))
+    blocks: list[list[list[str]]] = []
+    used = room
+    for heading in sides[across]:
+        column = [one_line(heading.removeprefix(shared))]
+        column += [texts.get((name, heading), "") for name in sides[down]]
+        needs = 2 + max(map(cell_len, column))
+        if used + needs > room or not blocks:
+            blocks, used = [*blocks, [[down, *names]]], 0
+        blocks[-1].append(column)
+        used += needs
+    legend = f"Mean return +/- the longer side of its {manifest.confidence * 100:g}% interval"
+    legend += f", for each {across}" + f" {one_line(shared)}..." * bool(shared) + "." * (not shared)
+    tables = (list(map(list, zip(*columns, strict=True))) for columns in blocks)
+    return [_wrapped(legend), *(aligned(Grid(header, rows, 1)) for header, *rows in tables)]
+
+
+def _mean_and_margin(s: Summary) -> str:
+    text = _number(s.mean, _scale(s)) + "*" * s.incomplete
+    if s.mean is not None and s.ci_low is not None and s.ci_high is not None:
+        text += f" +/-{_number(max(s.mean - s.ci_low, s.ci_high - s.mean), _scale(s))}"
+    return text + f" ({s.failed:,} failed)" * bool(s.failed)
 
 
 def title(manifest: Manifest) -> str:
@@ -46,6 +87,8 @@ def title(manifest: Manifest) -> str:
     ((name, condition),) = manifest.conditions.items()
     details = [condition.env] * (condition.env not in name)
     details += [f"{k}={v}" for k, v in condition.kwargs.items() if f"{k}=" not in name]
+    changes = condition.identity.get("perturb") or {}
+    details += [f"{k}={v}" for k, v in changes.items() if f"{k}=" not in name]
     details += [re.sub(r"^.*?:(?![\\/])", "", wrapper, count=1) for wrapper in condition.wrappers]
     return one_line(f"{name} ({shorten(', '.join(details))})" if details else name)
 
@@ -124,8 +167,13 @@ def notes(manifest: Manifest, summaries: Sequence[Summary], detailed: bool) -> l
     if unverified := [name for name, mark in marks if mark == "unverified"]:
         lines.append(f"Reproducibility is unverified for {listing(unverified)}.")
     if not detailed:
-        lines.append("The spread and the metrics are in `rlgauge show --full` and in the JSON.")
+        lines.append("The rest is in the JSON, and is printed with --full.")
     return lines
+
+
+def warning_blocks(warnings: Sequence[RunWarning]) -> list[str]:
+    """Returns the warnings, wrapped to the terminal."""
+    return [_wrapped(text, "  ") for text in warning_lines(warnings)]
 
 
 def warning_lines(warnings: Sequence[RunWarning]) -> list[str]:
@@ -172,11 +220,12 @@ def _percent(rate: float | None) -> str:
     return "-" if rate is None else f"{rate:.1%}"
 
 
-def _aligned(grid: Grid) -> str:
+def aligned(grid: Grid) -> str:
     """Pads the columns. Nothing is ever cut or wrapped, so every figure can be copied whole."""
-    rows = [list(row) for row in grid.rows]
+    given = list(grid.rows)
+    rows = [list(row) for row in given]
     if grid.header[0] == "condition":  # Named once, at the head of its group.
-        for above, row in zip(grid.rows, rows[1:], strict=False):
+        for above, row in zip(given, rows[1:], strict=False):
             row[0] = "" if row[0] == above[0] else row[0]
     widths = [max(map(cell_len, column)) for column in zip(grid.header, *rows, strict=True)]
 
@@ -188,11 +237,14 @@ def _aligned(grid: Grid) -> str:
     return "\n".join(map(line, [grid.header, ["-" * width for width in widths], *rows]))
 
 
+def _width() -> int:
+    return max(40, shutil.get_terminal_size((120, 24)).columns)
+
+
 def _wrapped(text: str, indent: str = "") -> str:
-    width = min(100, max(40, shutil.get_terminal_size((100, 24)).columns))
     return textwrap.fill(
         printable(text),
-        width,
+        min(100, _width()),
         subsequent_indent=indent,
         break_long_words=False,
         break_on_hyphens=False,

@@ -44,6 +44,8 @@ class ConditionRecord(_Record):
     env: str
     kwargs: dict[str, Any] = {}
     wrappers: list[str] = []
+    starts: str | None = None
+    root_seed: int | None = None
     gamma: float
     step_limit: int
     default_cap: bool = False
@@ -53,12 +55,22 @@ class ConditionRecord(_Record):
 
 
 class CellRecord(_Record):
-    """A policy on a condition, by their names, and how many episodes were asked of it."""
+    """A policy on a condition, by their names, and which episodes were asked of it.
+
+    Those are all of the condition's `episodes`, or in a shard every `stride`-th from `first`.
+    """
 
     policy: str
     condition: str
-    episodes: int = Field(ge=0)
+    episodes: int = Field(ge=0, lt=2**31)
+    first: int = Field(0, ge=0, lt=2**31)
+    stride: int = Field(1, ge=1, lt=2**31)
     warnings: list[RunWarning] = []
+
+    @property
+    def numbers(self) -> range:
+        """The numbers of the episodes that were asked for."""
+        return range(self.first, self.episodes, self.stride)
 
 
 class Manifest(_Record):

@@ -1,22 +1,24 @@
 """The results of a run, fresh or loaded from its folder."""
 
+import io
 import os
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TextIO, cast
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rlgauge.core.errors import InputError, suggest
+from rlgauge.core.errors import InputError, StoreError, suggest
 from rlgauge.core.records import RunWarning
 from rlgauge.core.text import listing
+from rlgauge.results import export, layout
+from rlgauge.results.export import FORMATS, Format
 from rlgauge.results.findings import find_warnings
-from rlgauge.results.folder import read_folder
-from rlgauge.results.layout import render
+from rlgauge.results.folder import MANIFEST, holds_run, read_folder, replacing
 from rlgauge.results.manifest import Manifest
 from rlgauge.results.rows import RowStore, episode_table, is_null, numbers, with_all_metrics
 from rlgauge.results.summary import Summary, reported, summarize
@@ -34,6 +36,7 @@ class Results:
     ) -> None:
         self._manifest = manifest
         self._tables = with_all_metrics(manifest, tables)
+        self._reported = list(map(reported, manifest.cells, self._tables))
         self._seconds = list(seconds)
 
     @cached_property
@@ -53,19 +56,19 @@ class Results:
                 f"Pick one first, as in results.select(policy={self.policies[0]!r}, "
                 f"condition={self.conditions[0]!r}).returns."
             )
-        table = reported(self._tables[0])
+        (table,) = self._reported
         return numbers(table, "episode_return")[is_null(table, "error")].astype(np.float64)
 
     @cached_property
     def summary(self) -> list[Summary]:
         """The statistics of each cell."""
-        cells = zip(self._manifest.cells, self._tables, self._seconds, strict=True)
-        return [summarize(self._manifest, c, reported(table), s) for c, table, s in cells]
+        cells = zip(self._manifest.cells, self._reported, self._seconds, strict=True)
+        return [summarize(self._manifest, *cell) for cell in cells]
 
     @cached_property
     def warnings(self) -> list[RunWarning]:
         """The reasons to doubt these results, each with a `code` and a `message`."""
-        return find_warnings(self._manifest, self.summary, list(map(reported, self._tables)))
+        return find_warnings(self._manifest, self.summary, self._reported)
 
     @property
     def policies(self) -> list[str]:
@@ -119,7 +122,68 @@ class Results:
 
     def to_text(self, full: bool = False) -> str:
         """Returns what `print` shows. With `full`, a large run shows all its tables too."""
-        return render(self._manifest, self.summary, self.warnings, full)
+        return layout.render(self._manifest, self.summary, self.warnings, full)
+
+    def export(
+        self,
+        to: str | os.PathLike[str] | TextIO,
+        table: Literal["summary", "episodes"] = "summary",
+        format: Format | None = None,
+    ) -> None:
+        """Writes the summary or the episodes as "csv", "json" or "markdown".
+
+        Args:
+            to: An open text file, or a path. A file that is there is replaced once all is written.
+            table: Which of the two.
+            format: By default the one that the path's suffix stands for: .csv, .json or .md.
+        """
+        path = Path(to).expanduser() if isinstance(to, str | os.PathLike) else None
+        format = format or FORMATS.get(path.suffix.lower() if path else "")
+        if format is None or format not in FORMATS.values():
+            raise InputError(
+                "Give `format` as csv, json or markdown, or a .csv, .json or .md file."
+            )
+        if table not in ("summary", "episodes"):
+            raise InputError(f"There is no table {table!r}. Export the summary or the episodes.")
+        if path is None:
+            self._write(cast(TextIO, to), table, format)
+            return
+        if path.name == MANIFEST and holds_run(path.parent):
+            raise InputError(f"{path} is part of a run. Export to another name.")
+        try:
+            with replacing(path) as file:
+                text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
+                self._write(text, table, format)
+                text.detach()
+        except OSError as error:
+            raise StoreError(
+                f"Cannot write {path}: {error.strerror}. Give another path."
+            ) from error
+
+    def _write(self, file: TextIO, table: str, format: Format) -> None:
+        manifest, is_summary = self._manifest, table == "summary"
+        flat = export.summary_records(self.summary) if is_summary else []
+        names = list(flat[0]) if is_summary else self.episodes.column_names
+        records = flat if is_summary else export.episode_records(self.episodes)
+        if format == "csv":
+            export.write_csv(names, records, file)
+        elif format == "json":
+            rest = self.to_dict()
+            summary = rest.pop("summary")
+            export.write_json(table, summary if is_summary else records, rest, file)
+        elif is_summary:
+            heading = [layout.title(manifest)] if len(manifest.conditions) == 1 else []
+            text = [
+                *heading,
+                *layout.notes(manifest, self.summary, True),
+                *layout.warning_lines(self.warnings),
+            ]
+            export.write_markdown(layout.grids(manifest, self.summary, True), text, file)
+        else:
+            rows = (["" if v is None else str(v) for v in record.values()] for record in records)
+            export.write_markdown(
+                [layout.Grid(names, rows, 2)], layout.warning_lines(self.warnings), file
+            )
 
     def __repr__(self) -> str:
         return self.to_text()

@@ -20,6 +20,7 @@ STORED = pa.schema(
     {
         "episode": pa.int64(),
         "seed": pa.int64(),
+        "reset_options": pa.string(),
         "error": pa.string(),
         "episode_return": pa.float64(),
         "discounted_return": pa.float64(),
@@ -39,9 +40,11 @@ Columns = dict[str, list[Any]]
 def columns_of(rows: Sequence[Row]) -> Columns:
     """Turns rows into the stored columns."""
     episodes, _, failures, *measured, metrics = zip(*rows, strict=True)
-    _, numbers, seeds = zip(*episodes, strict=True)
+    _, numbers, seeds, options = zip(*episodes, strict=True)
     errors = [failure and failure.reason for failure in failures]
-    columns = dict(zip(STORED.names, map(list, (numbers, seeds, errors, *measured)), strict=True))
+    columns = dict(
+        zip(STORED.names, map(list, (numbers, seeds, options, errors, *measured)), strict=True)
+    )
     for name in {name for values in filter(None, metrics) for name in values}:
         columns[METRIC + name] = [values and values.get(name) for values in metrics]
     return columns
@@ -170,6 +173,8 @@ def episode_table(manifest: Manifest, tables: Sequence[pa.Table]) -> pa.Table:
         if any(getattr(policy, label) is not None for policy in policies.values())
     }
 
+    has_options = any(table["reset_options"].null_count < len(table) for table in tables)
+
     def labelled(table: pa.Table, policy: str, condition: str) -> pa.Table:
         def constant(value: Any, kind: Any) -> pa.Array:
             return pa.repeat(pa.scalar(value, kind), len(table))
@@ -181,9 +186,9 @@ def episode_table(manifest: Manifest, tables: Sequence[pa.Table]) -> pa.Table:
             {
                 "policy": constant(policy, pa.string()),
                 "condition": constant(condition, pa.string()),
-                **_pick(table, ["episode", "seed"]),
+                **_pick(table, ["episode", "seed", *["reset_options"] * has_options]),
                 "status": status,
-                **_pick(table, STORED.names[2:]),
+                **_pick(table, STORED.names[3:]),
                 **{k: constant(getattr(policies[policy], k), kind) for k, kind in labels.items()},
                 **_pick(table, table.column_names[len(STORED) :]),
             }

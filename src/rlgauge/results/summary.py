@@ -79,12 +79,15 @@ class Summary:
     reproducibility: Reproducibility
 
 
-def reported(table: pa.Table) -> pa.Table:
+def reported(cell: CellRecord, table: pa.Table) -> pa.Table:
     """Returns a cell's episodes up to the first that is missing.
 
     Those after a gap finished early, most likely for being short, and would bias the result.
     """
-    gaps = np.flatnonzero(numbers(table, "episode") != np.arange(len(table)))
+    if cell.stride > 1:
+        table = table.filter(numbers(table, "episode") % cell.stride == cell.first)
+    expected = cell.first + cell.stride * np.arange(len(table))
+    gaps = np.flatnonzero(numbers(table, "episode") != expected)
     return table.slice(0, gaps[0]) if len(gaps) else table
 
 
@@ -116,8 +119,8 @@ def summarize(manifest: Manifest, cell: CellRecord, table: pa.Table, seconds: fl
         condition=cell.condition,
         episodes=len(table),
         failed=failed,
-        planned=cell.episodes,
-        incomplete=len(table) < cell.episodes or (failed > 0 and not failures_count),
+        planned=len(cell.numbers),
+        incomplete=len(table) < len(cell.numbers) or (failed > 0 and not failures_count),
         mean=main.mean,
         ci_low=main.ci_low,
         ci_high=main.ci_high,

@@ -1,13 +1,24 @@
 """The functions that start a run."""
 
 import inspect
-from typing import Any
+import os
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
 
 from rlgauge.core.errors import InputError
+from rlgauge.core.global_state import preserved_random_state
 from rlgauge.results.results import Results
+from rlgauge.runner.plan import make_plan
 from rlgauge.runner.session import run_suite
+from rlgauge.suite.fields import SettingsError
+from rlgauge.suite.files import SuiteFile
 from rlgauge.suite.options import Options
+from rlgauge.suite.overrides import overridden
 from rlgauge.suite.specs import Suite
+
+T = TypeVar("T")
 
 
 def evaluate(policy: Any, env: Any = None, **options: Any) -> Results:
@@ -33,6 +44,39 @@ def evaluate(policy: Any, env: Any = None, **options: Any) -> Results:
     if taken := {"policies", "conditions"} & options.keys():
         raise InputError(f"`evaluate` has no `{taken.pop()}`. Give them as `policy` and `env`.")
     return run_suite(Suite(policies=policy, conditions=env, **{"on_error": "raise", **options}))
+
+
+def run(suite: str | os.PathLike[str] | Mapping[str, Any] | Suite, **options: Any) -> Results:
+    """Runs every policy of a suite against every one of its conditions.
+
+    Args:
+        suite: A YAML file, its content as a mapping, or a `Suite`. docs/suites.md has the keys.
+        **options: Those of `evaluate`. They override the suite's.
+
+    Raises:
+        InputError: With every fault in the suite. No episode has run.
+        StoreError: The run folder could not be written.
+    """
+    if isinstance(suite, str | os.PathLike):
+        return with_suite_file(SuiteFile(Path(suite).expanduser(), overrides=options), run_suite)
+    if isinstance(suite, Suite):
+        suite = {key: getattr(suite, key) for key in suite.model_fields_set}
+    if not isinstance(suite, Mapping):
+        raise InputError(f"A suite is a path, a mapping or a Suite, not a {type(suite).__name__}.")
+    return run_suite(overridden(suite, options))
+
+
+def with_suite_file(file: SuiteFile, action: Callable[[Suite], T]) -> T:
+    """Applies an action to the suite in a file, so that each fault comes with its line."""
+    # Like a script, a suite may name the modules that lie beside it.
+    if (folder := str(file.path.parent.resolve())) not in sys.path:
+        sys.path.append(folder)
+    try:
+        with preserved_random_state():
+            suite = file.read(check=make_plan)
+        return action(suite)
+    except SettingsError as error:
+        raise file.explain(error) from error.__cause__
 
 
 def _with_options(signature: inspect.Signature) -> inspect.Signature:

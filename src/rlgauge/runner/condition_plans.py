@@ -1,12 +1,14 @@
 """The conditions of a suite: made once, named and identified."""
 
+import functools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rlgauge.core.errors import InputError
 from rlgauge.core.identity import identify, plain
@@ -17,13 +19,15 @@ from rlgauge.core.text import listing
 from rlgauge.engines.condition import DEFAULT_STEP_CAP, Condition
 from rlgauge.environments.ids import find_spec
 from rlgauge.environments.legacy import layers
-from rlgauge.environments.task import open_task, step_limit
+from rlgauge.environments.task import Task, open_task, step_limit
 from rlgauge.executors.workspace import Parcel
 from rlgauge.metrics.measures import Measures
 from rlgauge.policies.loaded import TrainingEnv
 from rlgauge.results.manifest import ConditionRecord
+from rlgauge.suite.expansion import GridPoint
 from rlgauge.suite.fields import Location
 from rlgauge.suite.specs import ConditionSpec, Suite
+from rlgauge.suite.starts import Starts, read_starts, seeded_starts
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class ConditionPlan:
         condition: The condition.
         parcel: The same, for jobs to carry.
         record: What the run folder says about it.
-        seeds: Those of its episodes, in order.
+        starts: Those of its episodes.
         modules: Where the classes of its environment and wrappers are from.
     """
 
@@ -45,64 +49,132 @@ class ConditionPlan:
     condition: Condition
     parcel: Parcel[Condition]
     record: ConditionRecord
-    seeds: NDArray[np.int64]
+    starts: Starts
     modules: list[str]
 
 
-@contextmanager
-def plan_condition(
-    spec: ConditionSpec,
-    location: Location,
-    suite: Suite,
-    measures: Measures,
-    seeds: NDArray[np.int64],
-    trained_on: Sequence[TrainingEnv],
-) -> Iterator[tuple[ConditionPlan, Env]]:
-    """Yields a condition, and an instance of its environment to try policies against."""
-    given, kwargs = spec.env, {**suite.env_kwargs, **spec.kwargs}
-    if given is None:
-        named = _common_env(trained_on)
-        given, kwargs = named.id, {**named.kwargs, **kwargs}
-    wrappers = suite.wrappers if spec.wrappers is None else spec.wrappers
-    task, probe, warnings = open_task(given, kwargs, wrappers, suite.reuse_envs)
-    try:
-        max_steps, own_limit = spec.max_steps or suite.max_steps, step_limit(probe)
-        if max_steps and own_limit and max_steps > own_limit:
-            warnings.append(_limit_stands(task.source.name, own_limit, max_steps))
-        limit = min(filter(None, [max_steps, own_limit]), default=DEFAULT_STEP_CAP)
-        identity: dict[str, Any] = {
-            "env": task.source.describe(),
-            "wrappers": [wrapper.describe() for wrapper in task.wrappers],
-            "max_steps": max_steps,
-            "reuse_envs": task.lifetime == "reused" or None,
-            **measures.describe(),
-        }
-        record = ConditionRecord(
-            hash=identify(identity, spec.version or suite.version),
-            identity=identity,
-            env=task.source.name,
-            kwargs=plain(kwargs),
-            wrappers=list(map(str, task.wrappers)),
-            gamma=measures.gamma,
-            step_limit=limit,
-            default_cap=not (max_steps or own_limit),
-            info_metrics={metric.name: metric.reducer for metric in measures.info},
-            reproducibility=task.reproducibility,
-            warnings=warnings,
+class ConditionPlanner:
+    """Plans the conditions of one suite.
+
+    Args:
+        suite: The suite.
+        measures: What is measured on all of them.
+        trained_on: What the checkpoints name, for conditions that name no environment.
+    """
+
+    def __init__(self, suite: Suite, measures: Measures, trained_on: Sequence[TrainingEnv]) -> None:
+        self._suite = suite
+        self._measures = measures
+        self._trained_on = trained_on
+        self._starts = functools.cache(self._read_starts)  # A grid's conditions share theirs.
+        self._starts_by_hash: dict[str, Starts] = {}
+
+    @contextmanager
+    def plan(
+        self, point: GridPoint, entry: ConditionSpec, location: Location
+    ) -> Iterator[tuple[ConditionPlan, Env]]:
+        """Yields a condition, and an instance of its environment to try policies against."""
+        spec, measures = point.spec, self._measures
+        starts, warnings = self._starts(spec.starts, spec.episodes)
+        given, kwargs = spec.env, spec.kwargs
+        if given is None:
+            named = _common_env(self._trained_on)
+            given, kwargs = named.id, {**named.kwargs, **kwargs}
+        reuse = self._suite.reuse_envs
+        task, probe, noted = open_task(given, kwargs, spec.wrappers or (), reuse, spec.perturb)
+        try:
+            max_steps, own_limit = spec.max_steps, step_limit(probe)
+            if max_steps and own_limit and max_steps > own_limit:
+                noted.append(_limit_stands(task.source.name, own_limit, max_steps))
+            identity: dict[str, Any] = {
+                "env": task.source.describe(),
+                "wrappers": [wrapper.describe() for wrapper in task.wrappers],
+                "perturb": plain(spec.perturb.changes()),
+                "reset_options": plain(spec.reset_options),
+                "max_steps": max_steps,
+                "reuse_envs": task.lifetime == "reused" or None,
+                **measures.describe(),
+            }
+            key = self._identify(identity, spec, starts)
+            record = ConditionRecord(
+                hash=key,
+                identity=identity,
+                env=task.source.name,
+                kwargs=plain(kwargs),
+                wrappers=list(map(str, task.wrappers)),
+                starts=str(spec.starts.resolve()) if spec.starts else None,
+                root_seed=starts.root,
+                gamma=measures.gamma,
+                step_limit=min(filter(None, [max_steps, own_limit]), default=DEFAULT_STEP_CAP),
+                default_cap=not (max_steps or own_limit),
+                info_metrics={metric.name: metric.reducer for metric in measures.info},
+                reproducibility=task.reproducibility,
+                warnings=warnings + noted,
+            )
+            cut = DEFAULT_STEP_CAP if record.default_cap else max_steps
+            condition = Condition(key, task, cut, measures, spec.reset_options)
+            modules = [type(layer).__module__ for layer in layers(probe)]
+            names = _names(point, entry, task)
+            parcel = Parcel(condition)
+            yield ConditionPlan(location, names, condition, parcel, record, starts, modules), probe
+        finally:
+            task.close(probe)
+
+    def _read_starts(
+        self, table: Path | None, count: int | None
+    ) -> tuple[Starts, list[RunWarning]]:
+        suite = self._suite
+        starts = (
+            read_starts(table, suite.seed).first(count) if table else seeded_starts(suite, count)
         )
-        condition = Condition(
-            record.hash, task, max_steps or (None if own_limit else limit), measures
-        )
-        names = [record.env, f"{record.env} {spell_arguments(spec.kwargs)}".strip()]
-        names.append(" ".join([names[1], *(wrapper.name for wrapper in task.wrappers)]))
-        modules = [type(layer).__module__ for layer in layers(probe)]
-        names = [spec.name] if spec.name else names
-        yield (
-            ConditionPlan(location, names, condition, Parcel(condition), record, seeds, modules),
-            probe,
-        )
-    finally:
-        task.close(probe)
+        if starts.root is not None:
+            return starts, []
+        pairs = zip(starts.seeds.tolist(), starts.options_at(np.arange(len(starts))), strict=True)
+        repeated = [seed for (seed, _), times in Counter(pairs).items() if times > 1]
+        return starts, list(map(_repeated_seed, repeated[:1]))
+
+    def _identify(self, identity: dict[str, Any], spec: ConditionSpec, starts: Starts) -> str:
+        """Adds the starts to an identity, and returns its hash.
+
+        Episodes are stored by their numbers, so two tables on one environment must not share a
+        hash. A table goes by its first row, which lets it grow without becoming another.
+        """
+        if spec.starts:
+            identity["starts"] = starts.first(1).digest()
+        key = identify(identity, spec.version)
+        twin = self._starts_by_hash.setdefault(key, starts)
+        if (
+            twin is not starts
+            and twin.first(len(starts)).digest() != starts.first(len(twin)).digest()
+        ):
+            identity["starts"] = starts.digest()
+            return identify(identity, spec.version)
+        self._starts_by_hash[key] = max(twin, starts, key=len)
+        return key
+
+
+def _names(point: GridPoint, entry: ConditionSpec, task: Task) -> list[str]:
+    """Returns a condition's possible names, each of which says more than the one before."""
+    name = f"{entry.name or task.source.name} {point.label}".strip()
+    if entry.name:
+        return [name]
+    changes = entry.perturb.changes()
+    changes |= changes.pop("set", {}) | {f"{k}*": v for k, v in changes.pop("scale", {}).items()}
+    details = [
+        spell_arguments(entry.kwargs | entry.reset_options | changes),
+        *(wrapper.name for wrapper in task.wrappers if entry.wrappers),
+        entry.starts and entry.starts.stem,
+        entry.max_steps and f"max_steps={entry.max_steps}",
+    ]
+    return [name, " ".join(map(str, filter(None, [name, *details])))]
+
+
+def _repeated_seed(seed: int) -> RunWarning:
+    return RunWarning(
+        "repeated-seeds",
+        f"The seed {seed} is given more than once. Episodes with one start are copies of each "
+        "other, and make the interval too narrow. Give distinct seeds.",
+    )
 
 
 def _common_env(trained_on: Sequence[TrainingEnv]) -> TrainingEnv:

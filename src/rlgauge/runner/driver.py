@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rlgauge.core.errors import EpisodeError
 from rlgauge.core.events import Progressed, Sink
 from rlgauge.core.records import Episode, Failure, Report, Row, RunWarning
-from rlgauge.core.text import counted, shorten
+from rlgauge.core.text import counted, listing, shorten
 from rlgauge.engines.width import MAX_AUTO_LANES
 from rlgauge.executors.protocol import Ended, Executor, Message
 from rlgauge.results.journal import Entry
@@ -44,7 +44,8 @@ class Driver:
         self._crashes: Counter[tuple[int, Episode]] = Counter()
         self._deaths: list[str] = []
         self._recovered: list[str] = []
-        self._gave_up = self._must_cancel = False
+        self._options_read: dict[tuple[int, str], bool] = {}
+        self._gave_up = self._must_cancel = self._has_blamed = False
 
     def run(self, executor: Executor) -> None:
         """Runs everything that the scheduler has.
@@ -71,13 +72,22 @@ class Driver:
     def warnings(self) -> list[RunWarning]:
         """What went wrong and left no failed row to show for it."""
         warnings = []
-        if reasons := self._recovered + (self._deaths if not self._crashes else []):
+        if reasons := self._recovered + (self._deaths if not self._has_blamed else []):
             message = (
                 f"{counted(len(reasons), 'failure')} did not recur on a second try, the first "
                 f"being: {shorten(reasons[0], 300)}. The rows are those of the second try. "
                 "Something outside the episodes' seeds is at work, such as a lack of memory."
             )
             warnings.append(RunWarning("passed-on-retry", message))
+        if unread := [option for option, read in self._options_read.items() if not read]:
+            names = list(self.plan.manifest.conditions)
+            keys = listing(sorted({repr(key) for _, key in unread}))
+            where = listing(list(dict.fromkeys(names[at] for at, _ in sorted(unread))))
+            message = (
+                f"{where} never looked at the reset option {keys}, so it had no effect. Check its "
+                "spelling against the environment's `reset`."
+            )
+            warnings.append(RunWarning("reset-option-unread", message))
         if self._gave_up:
             message = (
                 "The run stopped early where every episode had failed, since the cause is unlikely "
@@ -114,6 +124,8 @@ class Driver:
                 self.scheduler.abandon(hopeless)
                 self._gave_up = self._must_cancel = True
         self._recovered += report.recovered
+        for option, read in report.options_read:
+            self._options_read[option] = read or self._options_read.get(option, False)
 
         failed = [row for row in report.rows if row.failure]
         policy = next(iter(assignment.cells.values())).policy
@@ -145,6 +157,7 @@ class Driver:
             culprit = assignment.cells[left[0].condition].policy, left[0]
             self._crashes[culprit] += 1
             if self._crashes[culprit] > self._retry:
+                self._has_blamed = True
                 self._receive(assignment, Report([Row(left.pop(0), 0.0, Failure(reason))], 0), True)
         self.scheduler.put_back(
             Assignment(assignment.cells, dict.fromkeys(left[:suspects]), traceable=True),

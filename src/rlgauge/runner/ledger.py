@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from rlgauge.core.records import RunWarning
@@ -12,7 +13,15 @@ from rlgauge.results.manifest import CellKey
 from rlgauge.results.results import Results, results_of
 from rlgauge.results.rows import RowStore, is_null, numbers
 from rlgauge.runner.plan import Cell, Plan
-from rlgauge.runner.resume import merge
+from rlgauge.runner.resume import resume
+
+
+def standing(table: pa.Table, wanted: range) -> tuple[NDArray[np.int64], int]:
+    """Returns the wanted episodes that have no ok row in a table, and how many of them failed."""
+    episodes = np.arange(wanted.start, wanted.stop, wanted.step)
+    stored, ok = numbers(table, "episode"), is_null(table, "error")
+    lacking = episodes[~np.isin(episodes, stored[ok])]
+    return lacking, int(np.isin(lacking, stored).sum())
 
 
 class Ledger:
@@ -24,9 +33,11 @@ class Ledger:
         self._manifest, self._store = plan.manifest, RowStore()
         if writer and writer.has_run:
             stored, self._store = read_folder(writer.folder)
-            merger = merge(stored, self._store, plan, writer.folder)
-            self._manifest = merger.manifest
-            if merger.discarded:  # First, so that a crash cannot leave old rows under new seeds.
+            resumption = resume(stored, self._store, plan, writer.folder)
+            self._manifest = resumption.manifest
+            if (
+                resumption.discarded
+            ):  # First, so that a crash cannot leave old rows under new seeds.
                 writer.compact(self._manifest, self._store)
         if writer:
             writer.write_manifest(self._manifest)
@@ -34,13 +45,10 @@ class Ledger:
     def missing(self) -> list[tuple[Cell, NDArray[np.int64]]]:
         """Returns each cell's episodes that have no ok row. Cells that have failed come last."""
         missing = []
-        for cell in {cell.key: cell for cell in self._plan.cells}.values():
-            table = self._store.table(cell.key)
-            ok = numbers(table, "episode")[is_null(table, "error")]
-            lacking = np.ones(len(self._plan.seeds(cell)), bool)
-            lacking[ok[ok < len(lacking)]] = False
-            if lacking.any():
-                missing.append((len(ok) < len(table), cell, np.flatnonzero(lacking)))
+        for cell in self._plan.cells:
+            lacking, failed = standing(self._store.table(cell.key), cell.numbers)
+            if len(lacking):
+                missing.append((failed > 0, cell, lacking))
         return [(cell, episodes) for _, cell, episodes in sorted(missing, key=lambda m: m[0])]
 
     def succeeded(self) -> set[CellKey]:

@@ -1,6 +1,6 @@
 """Chooses the executor for a plan."""
 
-from collections.abc import Callable
+import importlib.util
 
 from rlgauge.core.errors import InputError, describe
 from rlgauge.engines.lanes import REPORT_INTERVAL
@@ -11,28 +11,30 @@ from rlgauge.runner.plan import Plan
 _IN_PROCESS = "set `workers` to 0"
 
 
-def choose_executor(plan: Plan) -> Callable[[int], Executor]:
-    """Checks that the plan can run where it is asked to.
-
-    Returns:
-        A function that makes the executor, given the number of episodes that are left.
-    """
+def open_executor(plan: Plan) -> Executor:
+    """Checks that the plan can run where it is asked to. No worker starts before the first job."""
     options = plan.options
     could_stay = options.workers == "auto" and options.timeout is None
-    if options.workers == 0 or (plan.borrows_env and could_stay):
-        return lambda episodes: InProcessExecutor()
+    if options.executor != "ray" and (options.workers == 0 or (plan.borrows_env and could_stay)):
+        return InProcessExecutor()
     if plan.borrows_env:
         raise InputError(
             "The environment is one instance (or a factory that always returns the same one), "
             f"which workers cannot share. Give its id or a factory of new ones, or {_IN_PROCESS}."
         )
     _require_portable(plan)
-
-    from rlgauge.executors.processes import ProcessExecutor, usable_cores
-
-    workers = usable_cores() if options.workers == "auto" else options.workers
+    workers = None if options.workers == "auto" else options.workers
     silence = options.timeout and options.timeout + 2 * REPORT_INTERVAL
-    return lambda episodes: ProcessExecutor(min(workers, episodes), silence)
+    if options.executor == "processes":
+        from rlgauge.executors.processes import ProcessExecutor, usable_cores
+
+        return ProcessExecutor(workers or usable_cores(), silence)
+    if importlib.util.find_spec("ray") is None:
+        raise InputError("`executor` is ray, and Ray is not installed. Run: pip install ray")
+
+    from rlgauge.executors.ray_cluster import RayExecutor
+
+    return RayExecutor(workers, silence, options.address, options.worker_cpus, options.worker_gpus)
 
 
 def _require_portable(plan: Plan) -> None:

@@ -1,31 +1,26 @@
 """From a suite to a plan. Every fault is found here, before any episode runs or file is written."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
-import gymnasium
-import numpy as np
-from gymnasium import spaces as kinds
-from numpy.typing import NDArray
-
-from rlgauge.core.errors import InputError, describe
+from rlgauge.core.errors import InputError
 from rlgauge.core.identity import plain
-from rlgauge.core.protocols import Env, Spaces
+from rlgauge.core.protocols import Spaces
 from rlgauge.core.records import RunWarning
-from rlgauge.core.references import spell_arguments
-from rlgauge.core.seeds import episode_seeds
+from rlgauge.core.text import listing
 from rlgauge.metrics.measures import read_measures
 from rlgauge.results.manifest import CellKey, CellRecord, Manifest
-from rlgauge.runner.condition_plans import ConditionPlan, plan_condition
+from rlgauge.runner.condition_plans import ConditionPlan, ConditionPlanner
+from rlgauge.runner.fit import spaces_key, try_fit
 from rlgauge.runner.names import distinct_names
 from rlgauge.runner.policy_plans import PolicyPlan, plan_policy
 from rlgauge.runner.software import machine, package_versions
+from rlgauge.suite import expansion
 from rlgauge.suite.fields import Fault, Location, SettingsError
 from rlgauge.suite.options import MAX_EPISODES, Options
-from rlgauge.suite.specs import Suite
+from rlgauge.suite.specs import PolicySpec, Suite
+from rlgauge.suite.starts import Starts
 
 
 @dataclass(frozen=True)
@@ -38,7 +33,8 @@ class Cell:
         key: What its rows are stored under.
         spaces: What the policy meets there.
         spaces_key: Equal for cells that one running policy can serve together.
-        misfits: Differences from training that are no reason to refuse.
+        starts: Those of all the condition's episodes.
+        numbers: The episodes that this run is to do: all, or a shard's.
     """
 
     policy: int
@@ -46,22 +42,22 @@ class Cell:
     key: CellKey
     spaces: Spaces
     spaces_key: Hashable
-    misfits: tuple[str, ...]
+    starts: Starts
+    numbers: range
 
 
 @dataclass(frozen=True)
 class Plan:
-    """All that a run will do. The manifest's records are in the order of these lists."""
+    """All that a run will do. The manifest's policies and conditions are in these lists' order.
+
+    Of several cells with one key, such as two names for one file, `cells` holds only one.
+    """
 
     options: Options
     policies: list[PolicyPlan]
     conditions: list[ConditionPlan]
     cells: list[Cell]
     manifest: Manifest
-
-    def seeds(self, cell: Cell) -> NDArray[np.int64]:
-        """Returns the seeds of a cell's episodes."""
-        return self.conditions[cell.condition].seeds
 
     @property
     def borrows_env(self) -> bool:
@@ -70,20 +66,26 @@ class Plan:
 
 
 class _Faults(list[Fault]):
+    cause: BaseException | None = None
+
     @contextmanager
     def at(self, location: Location) -> Iterator[None]:
         """Notes an InputError and goes on after the block, so that all faults are found at once."""
         try:
             yield
         except InputError as error:
-            self.append(Fault(location, str(error), self_evident=True))
+            self.note(location, str(error))
             self.cause = error.__cause__
 
-    cause: BaseException | None = None
+    def note(self, location: Location, problem: str) -> None:
+        self.append(Fault(location, problem, self_evident=True))
 
     def report(self) -> None:
         if self:
             raise SettingsError(self) from self.cause
+
+
+_Fits = dict[tuple[int, int], tuple[Spaces, tuple[str, ...]]]
 
 
 def make_plan(suite: Suite) -> Plan:
@@ -92,72 +94,127 @@ def make_plan(suite: Suite) -> Plan:
     Raises:
         SettingsError: With every fault that was found.
     """
-    total = len(suite.policies) * len(suite.conditions) * suite.episode_count
-    if total > MAX_EPISODES:
-        raise InputError(
-            f"That is {total:,} episodes, and the limit for one run is {MAX_EPISODES:,}. Ask for "
-            "fewer, or split the work over several folders."
-        )
     faults = _Faults()
-    measures = read_measures(suite.gamma, [], None)
-    with faults.at(("metrics",)):
-        measures = read_measures(suite.gamma, suite.metrics, suite.success_key)
-    policies = []
-    for position, policy_spec in enumerate(suite.policies):
+    wanted: list[tuple[Location, PolicySpec, str | None]] = []
+    for position, spec in enumerate(suite.policies):
         with faults.at(location := ("policies", position)):
-            policies.append(plan_policy(policy_spec, location, suite))
+            wanted += [(location, *match) for match in expansion.expand_policy(spec)]
+    _check_size(suite, len(wanted), faults)
+    policies = []
+    for where, spec, name in wanted:
+        with faults.at(where):
+            policies.append(plan_policy(spec, name, where, suite))
     policy_names = _names(policies, "policies", faults)
-    trained_on = [policy.loaded.env for policy in policies if policy.loaded.env]
-    is_whole = len(policies) == len(suite.policies)
-
-    seeds = _seeds(suite)
-    conditions: list[ConditionPlan] = []
-    cells = []
-    for position, spec in enumerate(suite.conditions):
-        if spec.env is None and not (trained_on or is_whole):
-            continue  # The checkpoint that failed to load might have named it.
-        location = ("conditions", position)
-        with (
-            faults.at(location),
-            plan_condition(spec, location, suite, measures, seeds, trained_on) as (
-                condition,
-                probe,
-            ),
-        ):
-            for index, (name, policy) in enumerate(zip(policy_names, policies, strict=True)):
-                with faults.at(policy.location):
-                    spaces, misfits = _fit(policy, name, condition, probe)
-                    key = CellKey(policy.record.hash, condition.record.hash)
-                    cells.append(Cell(index, len(conditions), key, spaces, _key(spaces), misfits))
-            conditions.append(condition)
+    conditions, fits = _plan_conditions(suite, policies, policy_names, faults)
     condition_names = _names(conditions, "conditions", faults)
+    _check_episodes(len(policies) * sum(len(plan.starts) for plan in conditions), faults)
     faults.report()
 
-    cells.sort(key=lambda cell: (cell.policy, cell.condition))
+    shard, shards = suite.shard_of
+    cells: dict[CellKey, Cell] = {}
+    records = []
+    for (row, column), (spaces, misfits) in sorted(fits.items()):
+        starts = conditions[column].starts
+        key = CellKey(policies[row].record.hash, conditions[column].record.hash)
+        # Turned by the hashes, so that shards are even however few episodes a cell has, and the
+        # same in every command that holds this cell.
+        first = (shard + int(key.policy, 16) + int(key.condition, 16)) % shards
+        numbers = range(first, len(starts), shards)
+        if key not in cells or len(starts) > len(cells[key].starts):
+            cells[key] = Cell(row, column, key, spaces, spaces_key(spaces), starts, numbers)
+        policy, condition = policy_names[row], condition_names[column]
+        records.append(
+            CellRecord(
+                policy=policy,
+                condition=condition,
+                episodes=len(starts),
+                first=first,
+                stride=shards,
+                warnings=[_env_differs(policy, condition, misfit) for misfit in misfits],
+            )
+        )
+    settings = {name: getattr(suite, name) for name in Options.model_fields}
     manifest = Manifest(
         policies={name: p.record for name, p in zip(policy_names, policies, strict=True)},
         conditions={name: c.record for name, c in zip(condition_names, conditions, strict=True)},
-        cells=[
-            _cell_record(
-                cell, policy_names[cell.policy], condition_names[cell.condition], conditions
-            )
-            for cell in cells
-        ],
+        cells=records,
         confidence=suite.confidence,
         failure_return=suite.failure_return,
-        settings=plain({name: getattr(suite, name) for name in Options.model_fields})
-        | {"episodes": suite.episode_count},
+        settings=plain(
+            settings | {"episodes": suite.episode_count, "perturb": suite.perturb.changes()}
+        ),
         packages=package_versions(module for c in conditions for module in c.modules),
         machine=machine(),
         warnings=list(_about_settings(suite, policies)),
     )
-    return Plan(suite, policies, conditions, cells, manifest)
+    return Plan(suite, policies, conditions, list(cells.values()), manifest)
 
 
-def _seeds(options: Options) -> NDArray[np.int64]:
-    if options.seeds:
-        return np.array(options.seeds[: options.episode_count], np.int64)
-    return episode_seeds(options.seed, np.arange(options.episode_count))
+def _plan_conditions(
+    suite: Suite, policies: list[PolicyPlan], policy_names: list[str], faults: _Faults
+) -> tuple[list[ConditionPlan], _Fits]:
+    trained_on = [policy.loaded.env for policy in policies if policy.loaded.env]
+    env_may_be_unread = bool(faults) and not trained_on
+    measures = read_measures(suite.gamma, [], None)
+    with faults.at(("metrics",)):
+        measures = read_measures(suite.gamma, suite.metrics, suite.success_key)
+    planner = ConditionPlanner(suite, measures, trained_on)
+    conditions: list[ConditionPlan] = []
+    fits: _Fits = {}
+    for position, entry in enumerate(suite.conditions):
+        if entry.env is None and suite.env is None and env_may_be_unread:
+            continue
+        # By the message, so that 100 checkpoints that miss a grid in one way make one fault.
+        misfits: dict[tuple[str, str], dict[str, Location]] = {}
+        with faults.at(location := ("conditions", position)):
+            for point in expansion.expand_condition(entry, suite):
+                with planner.plan(point, entry, location) as (condition, probe):
+                    for row, policy in enumerate(policies):
+                        try:
+                            fits[row, len(conditions)] = try_fit(policy, condition, probe)
+                        except InputError as error:
+                            where = entry.name or condition.record.env, str(error)
+                            misfits.setdefault(where, {})[policy_names[row]] = policy.location
+                            faults.cause = error.__cause__
+                conditions.append(condition)
+        for (env, why), names in misfits.items():
+            subject = "policy {} does" if len(names) == 1 else "policies {} do"
+            problem = f"The {subject.format(listing(list(names)))} not fit {env}. {why}"
+            faults.note(next(iter(names.values())), problem)
+    return conditions, fits
+
+
+def _check_size(suite: Suite, policies: int, faults: _Faults) -> None:
+    """Refuses a matrix past the limits from its counts alone."""
+    sizes = list(map(expansion.grid_size, suite.conditions))
+    before = len(faults)
+    for count, limit, what in [
+        (policies, expansion.MAX_POLICIES, "policies"),
+        (sum(sizes), expansion.MAX_CONDITIONS, "conditions"),
+        (policies * sum(sizes), expansion.MAX_CELLS, "pairs of a policy and a condition"),
+    ]:
+        if count > limit and len(faults) == before:
+            faults.note((), _too_many(count, what, limit))
+    counts = (c.episodes or suite.episode_count for c in suite.conditions)
+    if len(faults) == before:
+        _check_episodes(
+            max(1, policies) * sum(s * n for s, n in zip(sizes, counts, strict=True)), faults
+        )
+    if len(faults) > before:
+        faults.report()
+
+
+def _check_episodes(total: int, faults: _Faults) -> None:
+    if total > MAX_EPISODES:
+        faults.note((), _too_many(total, "episodes", MAX_EPISODES))
+
+
+def _too_many(count: int, what: str, limit: int) -> str:
+    shown = f"{count:,}" if count < 10**18 else "over 10^18"
+    return (
+        f"That is {shown} {what}, and the limit for one run is {limit:,}. Ask for fewer, or split "
+        "the work over several folders."
+    )
 
 
 def _names(plans: Sequence[PolicyPlan | ConditionPlan], kind: str, faults: _Faults) -> list[str]:
@@ -165,77 +222,20 @@ def _names(plans: Sequence[PolicyPlan | ConditionPlan], kind: str, faults: _Faul
     seen = set()
     for name, plan in zip(names, plans, strict=True):
         if name in seen:
-            problem = f"Two {kind} are called {name!r}. Give each a name of its own."
-            faults.append(Fault(plan.location, problem, self_evident=True))
+            faults.note(plan.location, f"Two {kind} are called {name!r}. Give each its own name.")
         seen.add(name)
     return names
 
 
-def _fit(
-    policy: PolicyPlan, name: str, condition: ConditionPlan, probe: Env
-) -> tuple[Spaces, tuple[str, ...]]:
-    """Returns the spaces that a policy would meet, if it can act in them."""
-    task, agent = condition.condition.task, policy.loaded.agent
-    env = probe
-    try:
-        if policy.loaded.foreign_adapter:  # It might change the instance that others are tried on.
-            env = task.make()
-        adapted = agent.adapt(gymnasium.Wrapper(env))
-        spaces = Spaces(
-            *(getattr(adapted, f"{role}_space", None) for role in ("observation", "action"))
-        )
-        misfits = agent.check(spaces)
-    except Exception as error:
-        why = describe(error)
-        if not isinstance(error, InputError):
-            why = f"Its wrappers raised {why}\nCheck them and their arguments."
-        raise InputError(f"The policy {name} does not fit {condition.names[0]}. {why}") from error
-    finally:
-        if env is not probe:
-            task.close(env)
-    trained = policy.loaded.env
-    if trained and (
-        lacking := {k: v for k, v in trained.kwargs.items() if k not in condition.record.kwargs}
-    ):
-        misfits.append(f"it was trained with the constructor arguments {spell_arguments(lacking)}")
-    return spaces, tuple(misfits)
-
-
-def _key(value: Any) -> Hashable:
-    """Tells spaces apart exactly, which their own `==` does not."""
-    if isinstance(value, Spaces):
-        return _key(value.observation), _key(value.action)
-    if isinstance(value, kinds.Dict):
-        return tuple((key, _key(part)) for key, part in value.spaces.items())
-    if isinstance(value, kinds.Tuple):
-        return tuple(map(_key, value.spaces))
-    if isinstance(value, kinds.Box):
-        return str(value.dtype), value.shape, hash(value.low.tobytes() + value.high.tobytes())
-    return repr(value)
-
-
-def _cell_record(
-    cell: Cell, policy: str, condition: str, conditions: list[ConditionPlan]
-) -> CellRecord:
-    warnings = [
-        RunWarning(
-            "env-differs",
-            f"{condition} is not what {policy} was trained on: {misfit}. Unless that is what you "
-            "are testing, check the environment's id, arguments and wrappers.",
-        )
-        for misfit in cell.misfits
-    ]
-    episodes = len(conditions[cell.condition].seeds)
-    return CellRecord(policy=policy, condition=condition, episodes=episodes, warnings=warnings)
+def _env_differs(policy: str, condition: str, misfit: str) -> RunWarning:
+    return RunWarning(
+        "env-differs",
+        f"{condition} is not what {policy} was trained on: {misfit}. Unless that is what you are "
+        "testing, check the environment's id, arguments and wrappers.",
+    )
 
 
 def _about_settings(suite: Suite, policies: list[PolicyPlan]) -> Iterator[RunWarning]:
-    if repeated := [seed for seed, count in Counter(suite.seeds or ()).items() if count > 1]:
-        yield RunWarning(
-            "repeated-seeds",
-            f"The seed {repeated[0]} is given more than once. Episodes with one seed are copies of "
-            "each other, and make the interval too narrow. Give distinct seeds.",
-        )
     has_checkpoint = any(policy.record.identity["kind"] == "sb3" for policy in policies)
     if (suite.normalizer or suite.side_files) and not has_checkpoint:
         yield RunWarning(

@@ -34,8 +34,8 @@ class PolicyPlan:
     record: PolicyRecord
 
 
-def plan_policy(spec: PolicySpec, location: Location, suite: Suite) -> PolicyPlan:
-    """Loads a policy, taking from the suite whatever its spec leaves open."""
+def plan_policy(spec: PolicySpec, name: str | None, location: Location, suite: Suite) -> PolicyPlan:
+    """Loads a policy, with the suite's defaults. A pattern gives `name`."""
     defaults = {
         "actions": suite.actions,
         "wrappers": suite.policy_wrappers,
@@ -59,7 +59,8 @@ def plan_policy(spec: PolicySpec, location: Location, suite: Suite) -> PolicyPla
         step=spec.step,
         warnings=list(loaded.warnings),
     )
-    names = [loaded.name, f"{loaded.name} ({spec.actions})"]
+    name = name or loaded.name
+    names = [name, f"{name} ({spec.actions})"]
     names += path_names(Path(loaded.source)) if is_path(spec.source) else []
     return PolicyPlan(
         location, [spec.name] if spec.name else names, loaded, Parcel(loaded.agent), record

@@ -1,9 +1,12 @@
 """Joins a plan to what a run folder already holds, without ever mixing identities."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
 
 from rlgauge.core.errors import InputError
 from rlgauge.core.identity import is_in_memory
@@ -12,6 +15,7 @@ from rlgauge.core.text import counted, listing
 from rlgauge.results.manifest import CellRecord, ConditionRecord, Manifest, PolicyRecord
 from rlgauge.results.rows import RowStore, numbers
 from rlgauge.runner.plan import Plan
+from rlgauge.suite.starts import Starts
 
 R = TypeVar("R", PolicyRecord, ConditionRecord)
 
@@ -23,35 +27,35 @@ _PARTS = {
     "env": "its environment or that one's arguments",
 }
 #: These are about the stored rows rather than about one command, so they stay with the folder.
-_LASTING = frozenset(["packages-changed", "passed-on-retry"])
+_LASTING = frozenset(["packages-changed", "passed-on-retry", "reset-option-unread"])
 
 
 @dataclass(frozen=True)
-class Merger:
+class Resumption:
     """A folder's manifest once a plan is added to it, and whether stored rows were discarded."""
 
     manifest: Manifest
     discarded: bool
 
 
-def merge(stored: Manifest, store: RowStore, plan: Plan, folder: Path) -> Merger:
+def resume(stored: Manifest, store: RowStore, plan: Plan, folder: Path) -> Resumption:
     """Adds a plan to a stored run. Under `replace`, rows that conflict with it leave the store.
 
     Raises:
         InputError: A name now stands for something else, and `replace` is not set.
     """
     wanted = plan.manifest
-    changed_policies = _changes(stored.policies, wanted.policies)
-    changed_conditions = _changes(stored.conditions, wanted.conditions)
-    seeds = {condition.record.hash: condition.seeds for condition in plan.conditions}
-
-    reseeded = set()
-    for cell in stored.cells:
-        if (key := stored.key(cell)).condition in seeds and cell.policy not in changed_policies:
-            table, planned = store.table(key), seeds[key.condition]
-            shared = numbers(table, "episode") < len(planned)
-            if (numbers(table, "seed")[shared] != planned[numbers(table, "episode")[shared]]).any():
-                reseeded.add(key.condition)
+    changed_policies = changes(stored.policies, wanted.policies)
+    changed_conditions = changes(stored.conditions, wanted.conditions)
+    starts = {c.record.hash: c.starts for c in sorted(plan.conditions, key=lambda c: len(c.starts))}
+    reseeded = {
+        key.condition
+        for cell in stored.cells
+        if (key := stored.key(cell)).condition in starts
+        and _starts_differ(
+            store.table(key), stored.conditions[cell.condition], starts[key.condition]
+        )
+    }
 
     kept, reasons, lost = [], [], 0
     for cell in stored.cells:
@@ -61,7 +65,7 @@ def merge(stored: Manifest, store: RowStore, plan: Plan, folder: Path) -> Merger
         elif cell.condition in changed_conditions:
             reason = f"the condition {cell.condition} {changed_conditions[cell.condition]}"
         elif key.condition in reseeded:
-            reason = f"the episodes of {cell.condition} have other seeds"
+            reason = f"the episodes of {cell.condition} have other seeds or starts"
         else:
             kept.append(cell)
             continue
@@ -78,12 +82,35 @@ def merge(stored: Manifest, store: RowStore, plan: Plan, folder: Path) -> Merger
     for key in map(stored.key, stored.cells):
         if key.condition in reseeded or key not in needed:
             store.drop(key)
-    return Merger(_joined(stored, kept, wanted, store), bool(reasons))
+    return Resumption(_joined(stored, kept, wanted, store), bool(reasons))
 
 
-def _changes(stored: Mapping[str, R], wanted: Mapping[str, R]) -> dict[str, str]:
+def _starts_differ(table: pa.Table, record: ConditionRecord, starts: Starts) -> bool:
+    if (
+        len(table)
+        and None not in (record.root_seed, starts.root)
+        and record.root_seed != starts.root
+    ):
+        return True  # Two shards share no episode to tell that by.
+    table = table.slice(0, np.searchsorted(numbers(table, "episode"), len(starts)))
+    episodes = numbers(table, "episode")
+    if (numbers(table, "seed") != starts.seeds[episodes]).any():
+        return True
+    has_options = starts.options is not None or table["reset_options"].null_count < len(table)
+    return bool(has_options and table["reset_options"].to_pylist() != starts.options_at(episodes))
+
+
+def in_order(
+    cells: Iterable[CellRecord], policies: Iterable[str], conditions: Iterable[str]
+) -> list[CellRecord]:
+    """Sorts cells by policy and then by condition, in the order of these names."""
+    rows, columns = ({name: i for i, name in enumerate(names)} for names in (policies, conditions))
+    return sorted(cells, key=lambda cell: (rows[cell.policy], columns[cell.condition]))
+
+
+def changes(stored: Mapping[str, R], wanted: Mapping[str, R]) -> dict[str, str]:
     """Says, for each name whose hash has changed, what about it has."""
-    changes = {}
+    found = {}
     for name in stored.keys() & wanted.keys():
         old: R = stored[name]
         new: R = wanted[name]
@@ -93,10 +120,10 @@ def _changes(stored: Mapping[str, R], wanted: Mapping[str, R]) -> dict[str, str]
         parts = [
             _PARTS.get(k, f"`{k}`") for k in keys if old.identity.get(k) != new.identity.get(k)
         ]
-        changes[name] = f"has changed ({', '.join(parts)})"
+        found[name] = f"has changed ({', '.join(parts)})"
         if not parts and is_in_memory(new.identity):
-            changes[name] = "is an object in memory, which resumes only under the same `version`"
-    return changes
+            found[name] = "is an object in memory, which resumes only under the same `version`"
+    return found
 
 
 def _joined(
@@ -114,18 +141,15 @@ def _joined(
             cells[policy, condition] = cell.model_copy(
                 update={"policy": policy, "condition": condition}
             )
-    order = [{name: i for i, name in enumerate(names)} for names in (policies, conditions)]
     warnings = [*wanted.warnings]
     if has_rows := any(len(store.table(stored.key(cell))) for cell in kept):
         warnings += [warning for warning in stored.warnings if warning.code in _LASTING]
-        warnings += _about_software(stored, wanted)
+        warnings += about_software(stored, wanted)
     return wanted.model_copy(
         update={
             "policies": policies,
             "conditions": conditions,
-            "cells": sorted(
-                cells.values(), key=lambda c: (order[0][c.policy], order[1][c.condition])
-            ),
+            "cells": in_order(cells.values(), policies, conditions),
             "packages": (stored.packages if has_rows else {}) | wanted.packages,
             "seconds": stored.seconds if has_rows else 0.0,
             "warnings": list(dict.fromkeys(warnings)),
@@ -139,16 +163,17 @@ def _renaming(stored: Mapping[str, R], wanted: Mapping[str, R]) -> dict[str, str
     return {n: n if n in wanted else by_hash.get(record.hash, n) for n, record in stored.items()}
 
 
-def _about_software(stored: Manifest, wanted: Manifest) -> list[RunWarning]:
-    changes = [
+def about_software(stored: Manifest, wanted: Manifest) -> list[RunWarning]:
+    """Warns if two runs differ in their packages or their kind of machine."""
+    news = [
         f"{name} {stored.packages[name]} became {version}"
         for name, version in wanted.packages.items()
         if stored.packages.get(name, version) != version
     ]
     if stored.machine != wanted.machine:
-        changes.append(f"the machine {stored.machine} became {wanted.machine}")
+        news.append(f"the machine {stored.machine} became {wanted.machine}")
     message = (
-        f"Since the first episodes were stored, {listing(changes, 8)}. Episodes from before and "
+        f"Since the first episodes were stored, {listing(news, 8)}. Episodes from before and "
         "after may differ, in the last bits or by more. For rows of one origin, use a new folder."
     )
-    return [RunWarning("packages-changed", message)] if changes else []
+    return [RunWarning("packages-changed", message)] if news else []

@@ -88,7 +88,8 @@ class Scheduler:
         cells = {cell.condition: cell for cell, _ in group}
         numbers = np.concatenate([numbers for _, numbers in group])
         conditions = np.concatenate([np.full(len(n), cell.condition) for cell, n in group])
-        seeds = np.concatenate([self._plan.seeds(cell)[n] for cell, n in group])
+        seeds = np.concatenate([cell.starts.seeds[n] for cell, n in group])
+        options = [option for cell, n in group for option in cell.starts.options_at(n)]
         # Round by round, so that every job holds the same mix of cheap and costly conditions.
         order = np.argsort(numbers, kind="stable")
         opaque = self._plan.policies[group[0][0].policy].loaded.agent.batching == "opaque"
@@ -98,7 +99,11 @@ class Scheduler:
             at, start = order[start : start + size], start + size
             if not all((cell.policy, cell.condition) in self._abandoned for cell in cells.values()):
                 episodes = map(
-                    Episode, conditions[at].tolist(), numbers[at].tolist(), seeds[at].tolist()
+                    Episode,
+                    conditions[at].tolist(),
+                    numbers[at].tolist(),
+                    seeds[at].tolist(),
+                    map(options.__getitem__, at.tolist()),
                 )
                 yield Assignment(cells, dict.fromkeys(episodes))
 

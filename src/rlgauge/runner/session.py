@@ -10,7 +10,7 @@ from rlgauge.results.folder import FolderWriter
 from rlgauge.results.results import Results
 from rlgauge.runner.driver import Driver
 from rlgauge.runner.ledger import Ledger
-from rlgauge.runner.placement import choose_executor
+from rlgauge.runner.placement import open_executor
 from rlgauge.runner.plan import make_plan
 from rlgauge.runner.scheduler import Scheduler
 from rlgauge.runner.stopping import FailureWatch
@@ -32,19 +32,17 @@ def run_suite(suite: Suite) -> Results:
     started = monotonic()
     with preserved_random_state(), ExitStack() as cleanup:
         plan = make_plan(suite)
-        make_executor = choose_executor(plan)
-        writer = (
-            cleanup.enter_context(closing(FolderWriter(suite.out.expanduser())))
-            if suite.out
-            else None
-        )
+        executor = cleanup.enter_context(closing(open_executor(plan)))
+        writer = None
+        if suite.out:
+            writer = cleanup.enter_context(closing(FolderWriter(suite.out.expanduser())))
         ledger = Ledger(plan, writer)
         missing = ledger.missing()
         left = sum(len(episodes) for _, episodes in missing)
-        total = sum({cell.key: len(plan.seeds(cell)) for cell in plan.cells}.values())
+        total = sum(len(cell.numbers) for cell in plan.cells)
 
         sink = Fanout([ProgressSink()] if suite.progress else [])
-        executor = cleanup.enter_context(closing(make_executor(left)))
+        executor.slots = max(1, min(executor.slots, left))
         scheduler = Scheduler(plan, missing, executor.slots)
         driver = Driver(plan, scheduler, FailureWatch(plan, ledger.succeeded()), ledger.save, sink)
 

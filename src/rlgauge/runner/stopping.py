@@ -41,7 +41,7 @@ class FailureWatch:
         if cell.key in self._succeeded or not all(row.failure for row in rows):
             self._succeeded.add(cell.key)
             return []
-        numbers = [row.episode.number for row in rows]
+        numbers = [cell.numbers.index(row.episode.number) for row in rows]
         self._first_failures[cell.key] += sum(number < FIRST_FAILURES for number in numbers)
         self._first_crashes[cell.key] += crashed * sum(number < FIRST_CRASHES for number in numbers)
         self._failures += len(rows)
@@ -50,7 +50,7 @@ class FailureWatch:
         self._conditions.add(cell.key.condition)
         if self._is_run_hopeless():
             return self._plan.cells
-        is_long = len(self._plan.seeds(cell)) > ALWAYS_FINISHED
+        is_long = len(cell.numbers) > ALWAYS_FINISHED
         fails = is_long and self._first_failures[cell.key] == FIRST_FAILURES
         return [cell] if fails or self._first_crashes[cell.key] == FIRST_CRASHES else []
 

@@ -4,11 +4,12 @@ Each is declared here and nowhere else. The keywords of `evaluate`, the flags of
 their help and the reference in the docs are all made from this class.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rlgauge.suite.fields import (
     Actions,
@@ -21,13 +22,14 @@ from rlgauge.suite.fields import (
     Whole,
     as_list,
 )
+from rlgauge.suite.perturb import Perturb
 
 DEFAULT_EPISODES = 100
 #: The most episodes in a run, over all policies and conditions.
 MAX_EPISODES = 20_000_000
 
 _EPISODES, _CONDITION, _POLICY = "Episodes", "Condition", "Policy"
-_MEASURES, _RUNNING, _OUTPUT = "Measures", "Running", "Output"
+_MEASURES, _RUNNING, _CLUSTER, _OUTPUT = "Measures", "Running", "Cluster", "Output"
 
 
 def _seed_list(value: Any) -> Any:
@@ -48,6 +50,13 @@ def _workers(value: Any) -> Any:
     if not str(value).isdecimal():
         raise ValueError(f"It should be 0, a number of processes or 'auto', not {value!r}.")
     return int(value)
+
+
+def _shard(value: str | None) -> str | None:
+    match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", value or "")
+    if value is not None and not (match and int(match[1]) <= int(match[2]) > 0):
+        raise ValueError(f"It should be a part and a number of parts, such as 3/8, not {value!r}.")
+    return value
 
 
 def _metrics(value: Any) -> Any:
@@ -72,11 +81,20 @@ class Options(Settings):
     seeds: Annotated[Seeds, Flag(_EPISODES, "N", "many")] = None
     """The episodes' own seeds, which reach `reset` as given."""
 
+    starts: Annotated[Path | None, Flag(_EPISODES, "FILE")] = None
+    """A table with a row for each episode, which sets their count: `seed`, and reset options."""
+
     env_kwargs: Annotated[Keywords, Flag(_CONDITION, "KEY=VALUE", "pairs")] = {}
     """Arguments for the environment's constructor."""
 
     wrappers: Annotated[CodeList, Flag(_CONDITION, "CODE", "many")] = []
     """Wrappers that are part of the task, innermost first. The reward they give is reported."""
+
+    reset_options: Annotated[Keywords, Flag(_CONDITION, "KEY=VALUE", "pairs")] = {}
+    """Options for every `reset`."""
+
+    perturb: Annotated[Perturb, Flag(_CONDITION, "KEY=VALUE", "pairs")] = Perturb()
+    """Robustness: observation_noise, action_noise, action_delay, sticky_actions, set, scale."""
 
     max_steps: Annotated[Count | None, Flag(_CONDITION, "N")] = None
     """Cut each episode after this many steps. The environment's own limit still holds."""
@@ -122,6 +140,21 @@ class Options(Settings):
     ] = 0
     """Worker processes. 0 is the calling process, and `auto` is one for each usable core."""
 
+    executor: Annotated[Literal["processes", "ray"], Flag(_CLUSTER, "processes|ray")] = "processes"
+    """Where workers run. On Ray, `workers` of 0 or `auto` means as many as the cluster fits."""
+
+    address: Annotated[str | None, Flag(_CLUSTER, "HOST:PORT")] = None
+    """The Ray cluster. By default the one that RAY_ADDRESS names, or the one on this machine."""
+
+    worker_cpus: Annotated[float, Field(gt=0), Flag(_CLUSTER, "N")] = 1.0
+    """The CPUs that each Ray worker reserves."""
+
+    worker_gpus: Annotated[float, Field(ge=0), Flag(_CLUSTER, "N")] = 0.0
+    """The GPUs that each Ray worker reserves."""
+
+    shard: Annotated[str | None, AfterValidator(_shard), Flag(_CLUSTER, "I/N")] = None
+    """Run only part I of N, counted from 0 or from 1. `rlgauge merge` joins the folders."""
+
     lanes: Annotated[Count | None, Flag(_RUNNING, "N")] = None
     """The most episodes that a worker keeps alive at once. By default as many as pay, up to 128."""
 
@@ -150,12 +183,22 @@ class Options(Settings):
                 f"{self.episodes:,} episodes were asked for, but only {len(self.seeds):,} seeds "
                 "were given. Give more seeds, or leave `episodes` out."
             )
-        if self.timeout is not None and self.workers == 0:
+        if self.executor != "ray" and (self.address or self.worker_gpus or self.worker_cpus != 1):
+            raise ValueError(
+                "`address`, `worker_cpus` and `worker_gpus` are for Ray. Set `executor` to ray."
+            )
+        if self.timeout is not None and self.workers == 0 and self.executor != "ray":
             raise ValueError(
                 "`timeout` needs workers, because the calling process cannot end its own hung "
                 "step. Set `workers` to 1 or more."
             )
         return self
+
+    @property
+    def shard_of(self) -> tuple[int, int]:
+        """This run's part and the number of parts. Part N is part 0."""
+        part, parts = map(int, (self.shard or "0/1").split("/"))
+        return part % parts, parts
 
     @property
     def episode_count(self) -> int:

@@ -18,13 +18,23 @@ from rlgauge.suite.fields import (
     as_list,
 )
 from rlgauge.suite.options import Options
+from rlgauge.suite.perturb import Perturb
+
+
+def _grid(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    return {
+        k: values.tolist() if hasattr(values, "tolist") else values for k, values in value.items()
+    }
 
 
 class PolicySpec(Settings):
     """A policy with settings of its own. Those left out come from the options of the run."""
 
     source: Any
-    """A checkpoint's path, "random", "module:object", "file.py:object" or a callable."""
+    """A checkpoint's path, "random", "module:object", "file.py:object" or a callable. A path may
+    have wildcards, and {algorithm}, {run} and {step}, which also set those labels."""
 
     name: Name | None = None
     """Its label in the results. By default it is made from the source."""
@@ -72,8 +82,26 @@ class ConditionSpec(Settings):
     kwargs: Keywords = {}
     """Arguments for the constructor, on top of `env_kwargs`."""
 
+    grid: Annotated[
+        dict[str, Annotated[list[Any], Field(min_length=1)]], BeforeValidator(_grid)
+    ] = {}
+    """Lists of values, each combination of which is a condition. A key is a constructor argument,
+    or starts with perturb. or reset_options."""
+
     wrappers: CodeList | None = None
     """Wrappers that are part of the task, innermost first."""
+
+    perturb: Perturb = Perturb()
+    """Changes that test a policy's robustness, on top of the run's."""
+
+    reset_options: Keywords = {}
+    """Options for every `reset`, on top of the run's."""
+
+    starts: Path | None = None
+    """A table with a row for each episode: `seed`, and reset options."""
+
+    episodes: Count | None = None
+    """Its own number of episodes. With `starts`, the most rows to use."""
 
     max_steps: Count | None = None
     """Cut each episode after this many steps."""
@@ -118,6 +146,9 @@ class Suite(Options):
 
     conditions: Annotated[list[ConditionSpec], BeforeValidator(_conditions)] = [ConditionSpec()]
     """A list of conditions, or a mapping from their names."""
+
+    env: Any = None
+    """The environment of conditions that name none."""
 
     on_error: Literal["raise", "record"] = "record"
     """Stop at the first failed episode, or retry it once and then record it."""

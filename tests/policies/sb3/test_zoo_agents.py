@@ -33,7 +33,7 @@ def test_actions_are_those_that_sb3_recorded(zoo, agent):
     recorded = np.load(zoo / "actions" / f"{agent.replace('/', '-')}.npz")
     by_key = {key.removeprefix("obs."): recorded[key] for key in recorded if key.startswith("obs.")}
     actions = act(running(checkpoint(zoo, agent)), by_key or recorded["obs"])
-    np.testing.assert_allclose(actions, recorded["action"], atol=1e-4, rtol=0)
+    np.testing.assert_allclose(actions, recorded["actions"], atol=1e-4, rtol=0)
 
 
 def test_the_ppo_ants_adapter_pads_and_then_adds_the_time(zoo):
@@ -50,7 +50,7 @@ def test_the_ppo_ants_adapter_pads_and_then_adds_the_time(zoo):
     source = Playback(gym.make("Ant-v4"))
     env = load_policy(spec, trust=False).agent.adapt(source)
     for shown, steps, expected in zip(*map(recorded.get, ["env_obs", "step", "obs"]), strict=True):
-        source.shown = shown
+        source.shown = shown[:27]  # The recording holds the padding too.
         observation, _ = env.reset()
         for _ in range(steps):
             observation, *_ = env.step(None)

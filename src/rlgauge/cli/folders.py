@@ -1,0 +1,73 @@
+"""The commands that work on stored runs."""
+
+import sys
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from rlgauge.cli import console
+from rlgauge.cli.flags import GROUPS
+
+Json = Annotated[bool, Parameter(group=GROUPS["Output"], negative=(), show_default=False)]
+Full = Json
+
+
+def show(folder: str, /, *, json: Json = False, full: Full = False) -> int:
+    """Print the summary of a stored run, finished or still going.
+
+    Args:
+        folder: The run folder.
+        json: Print one JSON object instead of tables.
+        full: Print every table, however large the run.
+    """
+    from rlgauge.results.results import load
+
+    results = load(folder)
+    console.write_results(results, json, full)
+    return console.EPISODES_FAILED if results.failed else console.DONE
+
+
+def export(
+    folder: str,
+    /,
+    *,
+    table: Literal["summary", "episodes"] = "summary",
+    to: Annotated[str | None, Parameter(metavar="FILE")] = None,
+    format: Literal["csv", "json", "markdown"] | None = None,
+) -> int:
+    """Write a stored run's summary or episodes as CSV, JSON or Markdown.
+
+    Args:
+        folder: The run folder.
+        table: What to write.
+        to: The file, whose suffix sets the format. By default stdout.
+        format: The format, if there is no suffix to go by. For stdout the default is csv.
+    """
+    from rlgauge.results.results import load
+
+    results = load(folder)
+    if to is None and hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace", newline="")
+    results.export(to or sys.stdout, table, format or (None if to else "csv"))
+    return console.DONE
+
+
+def merge(
+    *folder: str,
+    out: Annotated[str, Parameter(metavar="DIR")],
+    json: Json = False,
+    full: Full = False,
+) -> int:
+    """Join run folders, such as the shards of a suite, into one.
+
+    Args:
+        folder: The runs, which stay as they are.
+        out: The folder for all their episodes.
+        json: Print one JSON object instead of tables.
+        full: Print every table, however large the run.
+    """
+    from rlgauge.runner import merging
+
+    results = merging.merge(folder, out)
+    console.write_results(results, json, full)
+    return console.EPISODES_FAILED if results.failed else console.DONE

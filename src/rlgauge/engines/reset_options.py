@@ -1,0 +1,65 @@
+"""The options that an episode's `reset` is given."""
+
+import copy
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+
+class ResetOptions(dict[str, Any]):
+    """A dict that notes which keys were looked at, since `reset` ignores others without a word.
+
+    A key is found in any letter case, because the header of a table does not keep it reliably.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.read: dict[str, bool] = dict.fromkeys(super().keys(), False)
+
+    def _find(self, key: Any) -> Any:
+        if isinstance(key, str) and not super().__contains__(key):
+            key = key.lower() if super().__contains__(key.lower()) else key
+        if key in self.read:
+            self.read[key] = True
+        return key
+
+    def _read_all(self) -> None:
+        self.read = dict.fromkeys(self.read, True)
+
+    def __getitem__(self, key: str) -> Any:
+        return super().__getitem__(self._find(key))
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(self._find(key))
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """Like `dict.get`."""
+        return super().get(self._find(key), default)
+
+    def pop(self, key: str, *default: Any) -> Any:
+        """Like `dict.pop`."""
+        return super().pop(self._find(key), *default)
+
+    def __iter__(self) -> Iterator[str]:
+        self._read_all()
+        return super().__iter__()
+
+    def items(self) -> Any:
+        """Like `dict.items`."""
+        self._read_all()
+        return super().items()
+
+    def values(self) -> Any:
+        """Like `dict.values`."""
+        self._read_all()
+        return super().values()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ResetOptions, (dict(self.items()),)
+
+
+def reset_options(common: Mapping[str, Any], own: str | None) -> ResetOptions | None:
+    """Returns a condition's options under an episode's own, which are JSON, as a new object."""
+    if not (common or own):
+        return None
+    return ResetOptions({**copy.deepcopy(common), **json.loads(own or "{}")})

@@ -1,0 +1,85 @@
+"""Episodes and summaries as CSV, JSON and Markdown. Users' text stays text in each."""
+
+import csv
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any, Literal, TextIO
+
+import pyarrow as pa
+
+from rlgauge.core.text import one_line
+from rlgauge.results.layout import Grid
+from rlgauge.results.summary import Summary
+
+Format = Literal["csv", "json", "markdown"]
+FORMATS: Mapping[str, Format] = {".csv": "csv", ".json": "json", ".md": "markdown"}
+
+Record = Mapping[str, Any]
+
+
+def episode_records(episodes: pa.Table) -> Iterator[Record]:
+    """Yields the rows, a few thousand at a time."""
+    for batch in episodes.to_batches(max_chunksize=4096):
+        yield from batch.to_pylist()
+
+
+def summary_records(summaries: Sequence[Summary]) -> list[Record]:
+    """Returns the summaries with their nested values as columns, such as length_ci_low."""
+    records: list[Record] = []
+    for summary in summaries:
+        record = asdict(summary)
+        record |= record.pop("quantiles")
+        for name, estimate in record.pop("estimates").items():
+            record |= {f"{name}_{key}": value for key, value in estimate.items()}
+        records.append(record)
+    return records
+
+
+def write_csv(names: Sequence[str], records: Iterable[Record], file: TextIO) -> None:
+    """Writes every digit. A text that a spreadsheet would run as a formula gets an apostrophe."""
+
+    def inert(value: Any) -> Any:
+        return (
+            f"'{value}"
+            if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
+            else value
+        )
+
+    writer = csv.writer(file)
+    writer.writerow(map(inert, names))
+    writer.writerows(map(inert, record.values()) for record in records)
+
+
+def write_json(key: str, records: Iterable[Record], rest: Record, file: TextIO) -> None:
+    """Writes one object with the records under a key, one to a line, and null for NaN."""
+    file.write(f"{{{json.dumps(key)}: [")
+    for position, record in enumerate(records):
+        strict = {
+            k: None if isinstance(v, float) and not math.isfinite(v) else v
+            for k, v in record.items()
+        }
+        file.write("," * bool(position) + "\n" + json.dumps(strict))
+    file.write(f"\n], {json.dumps(rest, allow_nan=False)[1:]}\n")
+
+
+def write_markdown(grids: Iterable[Grid], paragraphs: Iterable[str], file: TextIO) -> None:
+    """Writes tables, and some text below them."""
+    for grid in grids:
+        rule = ["---" if i < grid.labels else "---:" for i in range(len(grid.header))]
+        file.write(_markdown_row(grid.header) + f"| {' | '.join(rule)} |\n")
+        file.writelines(map(_markdown_row, grid.rows))
+        file.write("\n")
+    file.writelines(f"{_escaped(paragraph)}\n\n" for paragraph in paragraphs)
+
+
+def _markdown_row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(map(_escaped, cells))} |\n"
+
+
+def _escaped(text: str) -> str:
+    text = one_line(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    # An underscore within a word, or a bracket that no link follows, is harmless as it is.
+    return re.sub(r"[\\`*|~$#]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(:]", r"\\\g<0>", text)

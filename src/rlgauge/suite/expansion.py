@@ -1,0 +1,129 @@
+"""From a suite as it is written to the single policies and conditions that it stands for."""
+
+import glob
+import itertools
+import math
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rlgauge.core.errors import InputError
+from rlgauge.core.references import is_reference, spell_arguments
+from rlgauge.suite.fields import SettingsError
+from rlgauge.suite.perturb import Perturb
+from rlgauge.suite.specs import ConditionSpec, PolicySpec, Suite
+
+MAX_POLICIES = MAX_CONDITIONS = 10_000
+MAX_CELLS = 100_000
+
+_LABEL = r"\{(?:algorithm|run|step)\}"
+_WILDCARD = re.compile(rf"({_LABEL}|\*\*/|\*|\?|\[[^/]+?\])")
+
+
+def is_pattern(source: object) -> bool:
+    """Whether a policy's source stands for the files that match it."""
+    if not isinstance(source, str | Path) or is_reference(text := str(source)):
+        return False
+    return _WILDCARD.search(text) is not None and not os.path.exists(text)  # noqa: PTH110
+
+
+def expand_policy(spec: PolicySpec) -> list[tuple[PolicySpec, str | None]]:
+    """Returns a policy for each file that matches a pattern, in natural order, with its name.
+
+    A name is the file's path from the first wildcard on, so it stays as it is when files are added.
+    """
+    if not is_pattern(spec.source):
+        return [(spec, None)]
+    pattern = Path(spec.source).expanduser().as_posix()
+    found = glob.iglob(re.sub(_LABEL, "*", pattern), recursive=True)  # noqa: PTH207
+    matcher = _matcher(pattern)
+    matches = (match for path in found if (match := matcher.fullmatch(Path(path).as_posix())))
+    matched = list(itertools.islice(matches, 4 * MAX_POLICIES))
+    # A wildcard for snapshots is likely to catch their side files too.
+    matched = [match for match in matched if match[0].endswith(".zip")] or matched
+    if not matched:
+        raise InputError(f"No file matches {pattern}. Check the pattern and where it starts from.")
+    if len(matched) > MAX_POLICIES:
+        raise InputError(f"{pattern} matches more than the limit of {MAX_POLICIES:,} policies.")
+
+    fixed = _WILDCARD.split(re.sub(r"\[[\[*?]\]", "_", pattern))[0]  # Those are escapes.
+    policies: list[tuple[PolicySpec, str | None]] = []
+    for match in sorted(matched, key=lambda match: natural_key(match[0])):
+        name = match[0].split("/", fixed.count("/"))[-1].removesuffix(".zip")
+        labels = {k: v for k, v in match.groupdict().items() if getattr(spec, k) is None}
+        settings = {**dict(spec), **labels, "source": Path(match[0])}
+        policies.append(
+            (PolicySpec(**settings | {"name": spec.name and f"{spec.name}/{name}"}), name)
+        )
+    return policies
+
+
+def natural_key(text: str) -> list[Any]:
+    """Sorts step_9 before step_10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", text))]
+
+
+def _matcher(pattern: str) -> re.Pattern[str]:
+    wildcards = {"**/": "(?:.*/)?", "*": "[^/]*", "?": "[^/]"}
+    parts: list[str] = []
+    for position, part in enumerate(_WILDCARD.split(pattern)):
+        if position % 2 == 0:
+            parts.append(re.escape(part))
+        elif part.startswith("{"):
+            group = f"(?P<{part[1:-1]}>{'[0-9]+' if part == '{step}' else '[^/]+'})"
+            parts.append(f"(?P={part[1:-1]})" if group in parts else group)
+        else:
+            parts.append(wildcards.get(part, "[^/]"))  # The glob has checked a [set] already.
+    return re.compile("".join(parts).replace("[^/]*[^/]*", ".*"), re.DOTALL)
+
+
+@dataclass(frozen=True)
+class GridPoint:
+    """A condition that holds the run's defaults, and its place in a grid, such as "g=8"."""
+
+    spec: ConditionSpec
+    label: str
+
+
+def grid_size(spec: ConditionSpec) -> int:
+    """Returns how many conditions an entry stands for."""
+    return math.prod(map(len, spec.grid.values()))
+
+
+def expand_condition(spec: ConditionSpec, suite: Suite) -> Iterator[GridPoint]:
+    """Yields a condition for each combination of the grid's values. The last key varies fastest."""
+    perturb = suite.perturb.model_dump() | spec.perturb.model_dump(exclude_unset=True)
+    for values in itertools.product(*spec.grid.values()):
+        point = dict(zip(spec.grid, values, strict=True))
+        parts: dict[str, dict[str, Any]] = {
+            "kwargs": suite.env_kwargs | spec.kwargs,
+            "reset_options": suite.reset_options | spec.reset_options,
+            "perturb": {k: dict(v) if isinstance(v, dict) else v for k, v in perturb.items()},
+        }
+        shown = {}
+        for key, value in point.items():
+            section, dot, name = key.partition(".")
+            if dot and section not in parts:
+                raise InputError(
+                    f"The grid's key {key!r} is no constructor argument. Other keys start with "
+                    "perturb. or reset_options."
+                )
+            target, name = (parts[section], name) if dot else (parts["kwargs"], key)
+            if section == "perturb" and (nested := re.fullmatch(r"(set|scale)\.(.+)", name)):
+                target, name = target[nested[1]], nested[2]
+                shown[name + "*" * (nested[1] == "scale")] = value
+            else:
+                shown[name] = value
+            target[name] = value
+        try:
+            settings: dict[str, Any] = {**parts, "perturb": Perturb(**parts["perturb"])}
+        except SettingsError as error:
+            raise InputError(f"In the grid, perturb.{error}") from None
+        defaults = {key: getattr(suite, key) for key in _INHERITED if getattr(spec, key) is None}
+        yield GridPoint(spec.model_copy(update=settings | defaults), spell_arguments(shown))
+
+
+_INHERITED = ("env", "wrappers", "max_steps", "starts", "version")

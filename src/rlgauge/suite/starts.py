@@ -1,0 +1,97 @@
+"""Where each episode of a condition starts: its seed, and its options for `reset`."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlgauge.core.identity import content_hash
+from rlgauge.core.seeds import episode_seeds
+from rlgauge.core.text import shorten
+from rlgauge.formats.files import FormatError, reading
+from rlgauge.formats.tables import Table, read_table
+from rlgauge.suite.options import Options
+
+_REMEDY = (
+    "A table of starts has a header, and then a row for each episode: `seed`, and reset options."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Starts:
+    """The episodes of a condition, in order.
+
+    Attributes:
+        seeds: Shape [E].
+        options: Each episode's own reset options as canonical JSON, if they come from a table.
+        root: The root that the seeds were derived from, unless they were given.
+    """
+
+    seeds: NDArray[np.int64]
+    options: NDArray[np.object_] | None = None
+    root: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.seeds)
+
+    def first(self, count: int | None) -> "Starts":
+        """Returns at most some of the episodes."""
+        options = None if self.options is None else self.options[:count]
+        return Starts(self.seeds[:count], options, self.root)
+
+    def options_at(self, numbers: NDArray[np.int64]) -> list[str | None]:
+        """Returns the options of some episodes."""
+        return [None] * len(numbers) if self.options is None else self.options[numbers].tolist()
+
+    def digest(self) -> str:
+        """Returns a hash of all the starts."""
+        options = json.dumps(self.options_at(np.arange(len(self))))
+        return content_hash(self.seeds.astype("<i8").tobytes() + options.encode())[:16]
+
+
+def seeded_starts(options: Options, episodes: int | None) -> Starts:
+    """Returns the starts that the run's `seed` or `seeds` give."""
+    count = episodes or options.episode_count
+    if options.seeds:
+        return Starts(np.array(options.seeds[:count], np.int64))
+    return Starts(episode_seeds(options.seed, np.arange(count)), root=options.seed)
+
+
+def read_starts(path: Path, root: int) -> Starts:
+    """Reads a table. Without a `seed` column the seeds are derived from the root, as usual."""
+    with reading(path, _REMEDY):
+        table = read_table(path.expanduser(), whole_numbers=["seed"])
+        rows = range(len(table.lines))
+        options = np.array([_options(table, row) for row in rows], object)
+        if "seed" not in table.columns:
+            return Starts(episode_seeds(root, np.arange(len(rows))), options, root)
+        return Starts(np.array([_seed(table, row) for row in rows], np.int64), options)
+
+
+def _seed(table: Table, row: int) -> int:
+    value = table.columns["seed"][row]
+    if value is None:
+        raise FormatError(f"{table.place(row)} has no seed")
+    whole = type(value) is int or (type(value) is float and value.is_integer() and value < 2**53)
+    if not (whole and 0 <= value < 2**63):
+        shown = shorten(repr(value), 40)
+        raise FormatError(f"{table.place(row)} has the seed {shown}, not a whole number from 0 up")
+    return int(value)
+
+
+def _options(table: Table, row: int) -> str | None:
+    options: dict[str, Any] = {}
+    for name, values in table.columns.items():
+        if name == "options" and isinstance(values[row], dict):
+            options |= {key: value for key, value in values[row].items() if value is not None}
+        elif name != "seed" and values[row] is not None:
+            options[name] = values[row]
+    try:
+        return json.dumps(options, sort_keys=True, allow_nan=False) if options else None
+    except (TypeError, ValueError):
+        raise FormatError(
+            f"{table.place(row)} holds something other than finite numbers, text and lists"
+        ) from None
