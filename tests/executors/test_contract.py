@@ -28,9 +28,9 @@ def make(request):
             if request.param == "in-process":
                 return made.enter_context(closing(InProcessExecutor()))
             if request.param == "ray":
+                address = request.getfixturevalue("ray_cluster").address  # Before Ray's import.
                 from rlgauge.executors.ray_cluster import RayExecutor
 
-                address = request.getfixturevalue("ray_cluster").address
                 return made.enter_context(closing(RayExecutor(slots, silence, address)))
             return made.enter_context(closing(ProcessExecutor(slots, silence)))
 

@@ -32,6 +32,7 @@ SAME = {
     "thousands": PLAIN.replace("1234", '"1,234"').replace("9,", "9.0,"),
     "pandas index": ",seed,x_init,hard\n0,7,0.5,True\n1,1234,-1.25,False\n2,9,2.0,True\n",
     "joined files": PLAIN.replace("9,", "seed,x_init,hard\n# more\n9,"),
+    "pasted": f"```csv\n{PLAIN}```\n".replace("1234", "1.234E+03"),
     "json lines": "".join(
         f'{{"seed": {s}, {o[1:]}\n\n' for s, o in zip(SEEDS, OPTIONS, strict=True)
     ),
@@ -86,6 +87,8 @@ def test_tables_of_other_shapes(tmp_path, content, options):
         ("seed,Seed\n1,2\n", "twice"),
         ("seed,x\n1,nan\n", "line 2 holds something other than finite numbers"),
         ('{"seed": 1}\n{"seed": \n', "on line 2, its JSON is not valid"),
+        ('Starts\n{"seed": 1, "x": 2}\n{"seed": 2, "x": 2}\n', "line 2 is JSON"),
+        ('// mine\n{"x": 1}\n{"x": "n/a"}\n', "line 3 has text for x"),
         (b"PAR1 and no more", "Parquet file is cut off"),
         (b"PK\x03\x04", "must be saved as CSV"),
     ],

@@ -127,7 +127,8 @@ def _decimal_point(columns: Mapping[str, list[str]], lines: Sequence[int]) -> st
 def _number(text: str, point: str | None, whole: bool, delimiter: str) -> int | float:
     if _NOT_FINITE.fullmatch(text):
         return float(text)
-    if whole and re.search("[eE]", text):
+    written = re.search(r"(?:[.,](\d*))?[eE]\+?(\d+)", text)
+    if whole and written and int(written[2]) > len(written[1] or ""):
         raise FormatError(
             "a spreadsheet may have rounded it, so format the column to show all digits"
         )
@@ -138,6 +139,6 @@ def _number(text: str, point: str | None, whole: bool, delimiter: str) -> int | 
     digits = re.sub(rf"[{_SPACES}%{'.' if point == ',' else ','}]", "", text).replace(",", ".")
     if text.endswith("%"):
         return float(Decimal(digits) / 100)
-    if whole and not digits.partition(".")[2].strip("0"):
+    if whole and Decimal(digits) == Decimal(digits).to_integral_value():
         return int(Decimal(digits))
     return int(digits) if digits.lstrip("+-").isdecimal() else float(digits)

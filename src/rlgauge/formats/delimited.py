@@ -37,6 +37,8 @@ def parse_delimited(
     header_line, header = rows[start]
     if all(is_value(cell) for cell in header if cell):
         raise FormatError(f"line {header_line} holds values, and there is no header to name them")
+    if any(cell.startswith(("{", "[")) for cell in header):
+        raise FormatError(f"line {header_line} is JSON, but the lines above it are not")
     body = [pair for pair in rows[start + 1 :] if pair[1] != header]  # Joined files repeat it.
     for line, row in body:
         if len(row) > len(header):

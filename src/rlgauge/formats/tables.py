@@ -45,7 +45,9 @@ def read_table(path: Path, whole_numbers: Collection[str] = ()) -> Table:
         table = _parquet(content)
     elif content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise FormatError("it is a workbook or an archive, and must be saved as CSV")
-    elif (text := decode_text(content, guess=True)).lstrip().startswith(("{", "[")):
+    elif re.match(
+        r"\s*(\{|\[\s*[{\]])", text := _without_remarks(decode_text(content, guess=True))
+    ):
         table = _json(text)
     else:
         table = Table(*parse_delimited(text, whole_numbers, MAX_TABLE_CELLS))
@@ -53,6 +55,15 @@ def read_table(path: Path, whole_numbers: Collection[str] = ()) -> Table:
         raise FormatError("it has no rows")
     names = _plain_names(list(table.columns), whole_numbers)
     return Table(dict(zip(names, table.columns.values(), strict=True)), table.lines, table.unit)
+
+
+def _without_remarks(text: str) -> str:
+    """Blanks the comments and code fences that pasted tables start or end with."""
+    remark = r"(?:(?:# |//|```)[^\r\n]*|#(?=[\r\n]))"
+    head = re.match(rf"(?:\s|{remark})*+", text)
+    end = head.end() if head else 0
+    rest = re.sub(r"(?<=[\r\n])```\s*\Z", "", text[end:])
+    return re.sub(remark, "", text[:end]) + rest
 
 
 def _plain_names(names: list[str], known: Collection[str]) -> list[str]:
@@ -88,6 +99,12 @@ def _json(text: str) -> Table:
     names = dict.fromkeys(name for _, record in records for name in record)
     _check_size(len(names) * len(records))
     columns = {name: [record.get(name) for _, record in records] for name in names}
+    for name, values in columns.items():
+        texts = [row for row, value in enumerate(values) if isinstance(value, str)]
+        if texts and any(isinstance(value, int | float) for value in values):
+            raise FormatError(
+                f"{unit} {records[texts[0]][0]} has text for {name}, and others numbers"
+            )
     return Table(columns, [number for number, _ in records], unit)
 
 

@@ -12,7 +12,7 @@ from rlgauge.engines.width import MAX_AUTO_LANES
 from rlgauge.runner.plan import Cell, Plan
 
 #: Bounds a worker's memory, and what a crash has to sort out.
-_MAX_JOB = 4096
+MAX_JOB = 4096
 #: The conditions that share a job's lanes. Each needs instances of its own in every worker.
 _MAX_CONDITIONS = 16
 
@@ -122,6 +122,6 @@ def job_sizes(episodes: int, slots: int, lanes: int, later: int) -> Iterator[int
         elif not later and slots > 1 and size > lanes:
             size = -(-size // 2)
         for _ in range(slots):
-            if taken := min(size, _MAX_JOB, episodes):
+            if taken := min(size, MAX_JOB, episodes):
                 episodes -= taken
                 yield taken

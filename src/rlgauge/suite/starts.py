@@ -1,6 +1,7 @@
 """Where each episode of a condition starts: its seed, and its options for `reset`."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -75,6 +76,8 @@ def _seed(table: Table, row: int) -> int:
     value = table.columns["seed"][row]
     if value is None:
         raise FormatError(f"{table.place(row)} has no seed")
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,19}", value):
+        value = int(value)  # JavaScript can write a large number exactly only as text.
     whole = type(value) is int or (type(value) is float and value.is_integer() and value < 2**53)
     if not (whole and 0 <= value < 2**63):
         shown = shorten(repr(value), 40)
