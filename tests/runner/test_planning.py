@@ -21,7 +21,20 @@ def test_jobs_cover_every_episode_once(episodes, slots, lanes, later):
 
 
 def test_jobs_shrink_towards_the_end_of_a_run_only():
-    assert list(job_sizes(800, 2, 64, later=0)) == [200, 200, 100, 100, 50, 50, 50, 50]
+    assert list(job_sizes(800, 2, 64, later=0)) == [
+        200,
+        200,
+        100,
+        100,
+        50,
+        50,
+        25,
+        25,
+        13,
+        13,
+        12,
+        12,
+    ]
     assert list(job_sizes(800, 2, 64, later=1)) == [400, 400]
     assert list(job_sizes(100, 2, 64, later=50)) == [100]
 

@@ -136,3 +136,26 @@ def test_changed_packages_warn(run, tmp_path):
     assert "numpy 1.0 became" in message(run(episodes=3)[0], "packages-changed")
     assert "packages-changed" in codes(run(episodes=4)[0])
     assert "packages-changed" not in codes(run(episodes=4, seed=1, replace=True)[0])
+
+
+def test_objects_in_memory_that_share_a_version_are_not_taken_for_each_other(tmp_path):
+    policies = [lambda _, n=n: n for n in (1, 2)]
+    conditions = [lambda n=n: envs.PaysAction(n) for n in (1, 10)]
+    for _ in range(2):
+        results = rlgauge.evaluate(policies, conditions, episodes=1, version="a", out=tmp_path)
+        assert column(results, "episode_return") == [1, 10, 2, 20]
+    later = rlgauge.evaluate(
+        {"new": lambda _: 3}, conditions, episodes=1, version="a", out=tmp_path
+    )
+    assert column(later, "episode_return") == [3, 30]
+
+
+def test_copies_of_one_file_that_load_different_data_are_not_taken_for_each_other(tmp_path):
+    for value in "12":
+        (tmp_path / value).mkdir()
+        (tmp_path / value / "agent.py").write_text("act = lambda _: int(__file__[-10])")
+    policies = [f"{tmp_path / value}/agent.py:act" for value in "12"]
+    assert column(rlgauge.evaluate(policies, envs.PaysAction, episodes=1), "episode_return") == [
+        1,
+        2,
+    ]

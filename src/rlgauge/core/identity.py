@@ -8,12 +8,12 @@ import json
 import math
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
-_IN_MEMORY = "in_memory"
+_IN_MEMORY = "<in memory>"
 
 
 def content_hash(content: bytes) -> str:
@@ -69,3 +69,38 @@ def identify(description: Mapping[str, Any], version: str | None) -> str:
     if is_in_memory(content):
         content["version"] = uuid.uuid4().hex if version is None else version
     return content_hash(json.dumps(content, sort_keys=True, allow_nan=False).encode())[:32]
+
+
+class Identifier:
+    """Hashes the policies, or the conditions, of one run.
+
+    Equal hashes share their rows. A description does not cover all that the user's code may depend
+    on, such as a closure or a file beside it, so it is not enough to make two things one.
+    """
+
+    def __init__(self) -> None:
+        self._origins: dict[str, list[Hashable]] = {}
+
+    def __call__(
+        self,
+        description: Mapping[str, Any],
+        version: str | None,
+        name: str | None,
+        origin: Hashable,
+    ) -> str:
+        """Returns a hash that nothing of another origin in this run has.
+
+        Args:
+            description: What to hash.
+            version: The user's, for objects in memory.
+            name: The user's. It counts for objects in memory, since several may share a version.
+            origin: Where the user's code in it comes from.
+        """
+        if is_in_memory(description):
+            description, origin = {**description, "name": name}, object()
+        key = identify(description, version)
+        origins = self._origins.setdefault(key, [])
+        if origin not in origins:
+            origins.append(origin)
+        rank = origins.index(origin)
+        return identify({"hash": key, "rank": rank}, None) if rank else key

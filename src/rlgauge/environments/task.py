@@ -80,6 +80,12 @@ class Task:
         return _is_stock(self.source) and not self.wrappers
 
     @property
+    def origin(self) -> tuple[str, ...]:
+        """Where the user's code in it comes from."""
+        factory = [self.source.code] if isinstance(self.source, Factory) else []
+        return tuple(map(str, [*factory, *self.wrappers]))
+
+    @property
     def reproducibility(self) -> Reproducibility:
         """What is known about whether its episodes repeat."""
         if isinstance(self.source, Registered) and families.is_unseeded(self.source.spec):

@@ -97,15 +97,13 @@ def _about_rows(manifest: Manifest, cells: list[_Cell]) -> Iterator[RunWarning]:
         )
     if few := those(lambda cell: 0 < cell.ok < ENOUGH_EPISODES > cell.summary.planned):
         least = min(cell.ok for cell in few)
+        count = counted(least, "episode")
+        count = count if all(cell.ok == least for cell in few) else f"as few as {count}"
+        effect = "the interval misses more often than it claims"
         yield RunWarning(
             "few-episodes",
-            f"With {counted(least, 'episode')} for {names(few)}, "
-            + (
-                "there is no interval"
-                if least == 1
-                else "the interval misses more often than it claims"
-            )
-            + f", and rare outcomes go unseen. Run {ENOUGH_EPISODES} or more.",
+            f"With {count} for {names(few)}, {effect if least > 1 else 'there is no interval'}, "
+            f"and rare outcomes go unseen. Run {ENOUGH_EPISODES} or more.",
         )
     if capped := those(lambda cell: _hits_cap(manifest, cell)):
         cap = manifest.conditions[capped[0].summary.condition].step_limit

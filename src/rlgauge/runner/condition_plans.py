@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.identity import identify, plain
+from rlgauge.core.identity import Identifier, plain
 from rlgauge.core.protocols import Env
 from rlgauge.core.records import RunWarning
 from rlgauge.core.references import spell_arguments
@@ -67,6 +67,7 @@ class ConditionPlanner:
         self._measures = measures
         self._trained_on = trained_on
         self._starts = functools.cache(self._read_starts)  # A grid's conditions share theirs.
+        self._identifier = Identifier()
         self._starts_by_hash: dict[str, Starts] = {}
 
     @contextmanager
@@ -95,7 +96,7 @@ class ConditionPlanner:
                 "reuse_envs": task.lifetime == "reused" or None,
                 **measures.describe(),
             }
-            key = self._identify(identity, spec, starts)
+            key = self._identify(identity, spec, task, starts)
             record = ConditionRecord(
                 hash=key,
                 identity=identity,
@@ -133,7 +134,9 @@ class ConditionPlanner:
         repeated = [seed for (seed, _), times in Counter(pairs).items() if times > 1]
         return starts, list(map(_repeated_seed, repeated[:1]))
 
-    def _identify(self, identity: dict[str, Any], spec: ConditionSpec, starts: Starts) -> str:
+    def _identify(
+        self, identity: dict[str, Any], spec: ConditionSpec, task: Task, starts: Starts
+    ) -> str:
         """Adds the starts to an identity, and returns its hash.
 
         Episodes are stored by their numbers, so two tables on one environment must not share a
@@ -141,14 +144,14 @@ class ConditionPlanner:
         """
         if spec.starts:
             identity["starts"] = starts.first(1).digest()
-        key = identify(identity, spec.version)
+        key = self._identifier(identity, spec.version, spec.name, task.origin)
         twin = self._starts_by_hash.setdefault(key, starts)
         if (
             twin is not starts
             and twin.first(len(starts)).digest() != starts.first(len(twin)).digest()
         ):
             identity["starts"] = starts.digest()
-            return identify(identity, spec.version)
+            return self._identifier(identity, spec.version, spec.name, task.origin)
         self._starts_by_hash[key] = max(twin, starts, key=len)
         return key
 

@@ -10,6 +10,10 @@ def distinct_names(choices: Sequence[Sequence[str]]) -> list[str]:
 
     Items that nothing tells apart keep their first choice, and are numbered from the second on.
     """
+    # A file's name may hold bytes that are no text, which a table cannot store.
+    choices = [
+        [name.encode(errors="backslashreplace").decode() for name in names] for names in choices
+    ]
     names = [options[0] for options in choices]
     rivals: dict[str, list[int]] = {}
     for position, name in enumerate(names):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.identity import plain
+from rlgauge.core.identity import Identifier, plain
 from rlgauge.core.protocols import Spaces
 from rlgauge.core.records import RunWarning
 from rlgauge.core.text import listing
@@ -100,10 +100,10 @@ def make_plan(suite: Suite) -> Plan:
         with faults.at(location := ("policies", position)):
             wanted += [(location, *match) for match in expansion.expand_policy(spec)]
     _check_size(suite, len(wanted), faults)
-    policies = []
+    policies, identifier = [], Identifier()
     for where, spec, name in wanted:
         with faults.at(where):
-            policies.append(plan_policy(spec, name, where, suite))
+            policies.append(plan_policy(spec, name, where, suite, identifier))
     policy_names = _names(policies, "policies", faults)
     conditions, fits = _plan_conditions(suite, policies, policy_names, faults)
     condition_names = _names(conditions, "conditions", faults)

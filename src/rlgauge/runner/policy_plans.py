@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlgauge.core.identity import identify
+from rlgauge.core.identity import Identifier
 from rlgauge.core.protocols import Agent
 from rlgauge.core.references import reference
 from rlgauge.executors.workspace import Parcel
@@ -34,7 +34,9 @@ class PolicyPlan:
     record: PolicyRecord
 
 
-def plan_policy(spec: PolicySpec, name: str | None, location: Location, suite: Suite) -> PolicyPlan:
+def plan_policy(
+    spec: PolicySpec, name: str | None, location: Location, suite: Suite, identifier: Identifier
+) -> PolicyPlan:
     """Loads a policy, with the suite's defaults. A pattern gives `name`."""
     defaults = {
         "actions": suite.actions,
@@ -46,12 +48,14 @@ def plan_policy(spec: PolicySpec, name: str | None, location: Location, suite: S
     spec = spec.model_copy(update={k: v for k, v in defaults.items() if getattr(spec, k) is None})
     loaded = load_policy(spec, suite.trust)
     known = loaded.agent.batching == "invariant" and not loaded.foreign_adapter
+    code = None if is_path(spec.source) else loaded.source
+    wrappers = [str(reference(wrapper)) for wrapper in spec.wrappers or ()]
     record = PolicyRecord(
-        hash=identify(loaded.identity, spec.version),
+        hash=identifier(loaded.identity, spec.version, spec.name, (code, *wrappers)),
         identity=dict(loaded.identity),
         source=loaded.source,
         side_files=dict(loaded.files),
-        wrappers=[str(reference(wrapper)) for wrapper in spec.wrappers or ()],
+        wrappers=wrappers,
         actions=spec.actions or "greedy",
         reproducibility="reproducible" if known else "unverified",
         algorithm=spec.algorithm,

@@ -57,25 +57,32 @@ def resume(stored: Manifest, store: RowStore, plan: Plan, folder: Path) -> Resum
         )
     }
 
-    kept, reasons, lost = [], [], 0
+    kept, lost = [], 0
+    reasons: dict[str, dict[str, None]] = {}  # The names that each is true of.
     for cell in stored.cells:
         key = stored.key(cell)
         if cell.policy in changed_policies:
-            reason = f"the policy {cell.policy} {changed_policies[cell.policy]}"
+            name, reason = cell.policy, f"the policy NAME {changed_policies[cell.policy]}"
         elif cell.condition in changed_conditions:
-            reason = f"the condition {cell.condition} {changed_conditions[cell.condition]}"
+            name, reason = (
+                cell.condition,
+                f"the condition NAME {changed_conditions[cell.condition]}",
+            )
         elif key.condition in reseeded:
-            reason = f"the episodes of {cell.condition} have other seeds or starts"
+            name, reason = cell.condition, "the episodes of NAME have other seeds or starts"
         else:
             kept.append(cell)
             continue
         if count := len(store.table(key)):
-            reasons.append(reason)
+            reasons.setdefault(reason, {})[name] = None
             lost += count
     if reasons and not plan.options.replace:
+        told = [
+            reason.replace("NAME", _first_of(list(names)), 1) for reason, names in reasons.items()
+        ]
         raise InputError(
             f"{folder} holds a run that this one cannot continue: "
-            f"{listing(list(dict.fromkeys(reasons)), 3)}. Give another folder as `out`, use other "
+            f"{listing(told, 3)}. Give another folder as `out`, use other "
             f"names, or set `replace` to discard the {counted(lost, 'stored episode')} concerned."
         )
     needed = {*map(stored.key, kept), *map(wanted.key, wanted.cells)}
@@ -83,6 +90,10 @@ def resume(stored: Manifest, store: RowStore, plan: Plan, folder: Path) -> Resum
         if key.condition in reseeded or key not in needed:
             store.drop(key)
     return Resumption(_joined(stored, kept, wanted, store), bool(reasons))
+
+
+def _first_of(names: list[str]) -> str:
+    return names[0] + f" (and {len(names) - 1:,} more)" * (len(names) > 1)
 
 
 def _starts_differ(table: pa.Table, record: ConditionRecord, starts: Starts) -> bool:

@@ -15,6 +15,8 @@ from rlgauge.runner.plan import Cell, Plan
 MAX_JOB = 4096
 #: The conditions that share a job's lanes. Each needs instances of its own in every worker.
 _MAX_CONDITIONS = 16
+#: Halving a job of this size would cost more in batching than an even finish gains.
+_LEAST_HALVED = 24
 
 
 @dataclass
@@ -119,7 +121,7 @@ def job_sizes(episodes: int, slots: int, lanes: int, later: int) -> Iterator[int
         size = -(-episodes // slots)
         if later >= 2 * slots:
             size = -(-episodes // max(1, min(slots, episodes // lanes)))
-        elif not later and slots > 1 and size > lanes:
+        elif not later and slots > 1 and size > min(lanes, _LEAST_HALVED):
             size = -(-size // 2)
         for _ in range(slots):
             if taken := min(size, MAX_JOB, episodes):
