@@ -75,16 +75,16 @@ def measure(agent, path, seconds, repeats):
         after = harness.env_only_limit(agent.env, recordings, seconds / 4)
         theirs = sb3_rate(model, agent.env, *best, seconds / 2)
         rounds.append(((before + after) / 2, ours, theirs, took))
-    limit, ours, theirs, took = map(statistics.median, zip(*rounds, strict=True))
-    of_limit = statistics.median(r[1] / r[0] for r in rounds)
-    times_sb3 = statistics.median(r[1] / r[2] for r in rounds)
+    limit, ours, theirs, took = map(statistics.mean, zip(*rounds, strict=True))
+    of_limit, times_sb3 = ours / limit, ours / theirs
+    shares, times = ([r[1] / r[other] for r in rounds] for other in (0, 2))
     row = [
         agent.label,
         *(f"{rate / 1000:.1f}" for rate in (limit, ours)),
         f"{theirs / 1000:.1f} ({best[0]} envs, {best[1]} thread{'s' * (best[1] > 1)})",
         f"{took:.0f} s",
-        f"{of_limit:.0%}",
-        f"{times_sb3:.1f}",
+        f"{of_limit:.0%} ({min(shares):.0%} to {max(shares):.0%})",
+        f"{times_sb3:.2f} ({min(times):.1f} to {max(times):.1f})",
     ]
     return row, of_limit >= LEAST_OF_LIMIT and times_sb3 >= LEAST_TIMES_SB3
 
@@ -100,7 +100,7 @@ def main():
         for agent in harness.AGENTS
         if arguments.only in agent.label
     ]
-    print("Thousands of steps a second, as medians.\n")
+    print("Thousands of steps a second, as means. In brackets, the range of single rounds.\n")
     header = ["Agent", "Limit", "rlgauge", "SB3 at its best", "Job", "Of the limit", "Times SB3"]
     harness.print_table(header, [row for row, _ in measured])
     return 0 if all(met for _, met in measured) else 1

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import time
 from pathlib import Path
@@ -128,6 +129,8 @@ class Faulty(PaysSeed):
             os.kill(os.getpid(), signal.SIGKILL)
         if self.how == "hang":
             time.sleep(600)
+        if self.how == "spin":  # In C, holding the GIL.
+            re.match("(a+)+$", "a" * 60 + "b")
         if self.how == "quit":
             raise SystemExit(2)
         if self.how == "interrupt":

@@ -259,3 +259,8 @@ def test_shards_are_merged_and_exported(cli, suite, tmp_path):
     assert cli("export", "all", "--to", "summary.md").code == 0
     assert "| a length=1 | random |" in (tmp_path / "summary.md").read_text()
     assert "policies" in cli("schema").json["required"]
+
+
+@pytest.mark.parametrize("flags", [["--out", "x" * 300], ["--starts", "~no-such-user/s.csv"]])
+def test_an_impossible_path_exits_2(cli, flags):
+    assert cli("run", "random", "--env", "CartPole-v1", "--workers", 0, *flags).code == 2

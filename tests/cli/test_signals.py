@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 
 import pytest
 
@@ -33,8 +34,9 @@ def test_a_signal_saves_exits_130_and_leaves_no_process(tmp_path, number, worker
     assert command(*arguments, "--episodes", 30).json["summary"][0]["episodes"] == 30
 
 
-def test_workers_end_when_the_parent_is_killed_even_in_the_middle_of_a_step(tmp_path):
-    env = f"{ENVS}:Faulty(how='hang', bad=None, once='{tmp_path}')"
+@pytest.mark.parametrize("how", ["hang", *["spin"] * (sys.platform == "linux")])
+def test_workers_end_when_the_parent_is_killed_even_in_the_middle_of_a_step(tmp_path, how):
+    env = f"{ENVS}:Faulty(how='{how}', bad=None, once='{tmp_path}')"
     process = start("run", "random", "--env", env, "--seeds", 1, 2, "--workers", 2)
     wait_until(lambda: len(list(tmp_path.glob("*.done"))) == 2)
     family = workers_of(process.pid)

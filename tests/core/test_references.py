@@ -71,3 +71,13 @@ def test_a_file_that_raises_is_named_with_its_error(module):
     module.write_text("import a_missing_dependency")
     with pytest.raises(InputError, match="Importing .* failed: ModuleNotFoundError"):
         reference(f"{module}:scale").get()
+
+
+def test_a_file_never_gets_the_neighbour_of_another(tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "contested_name.py").write_text(f"VALUE = {folder!r}")
+        (tmp_path / folder / "main.py").write_text("from contested_name import VALUE")
+    assert reference(f"{tmp_path}/a/main.py:VALUE").get() == "a"
+    with pytest.raises(InputError, match="has that name already"):
+        reference(f"{tmp_path}/b/main.py:VALUE").get()

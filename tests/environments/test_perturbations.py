@@ -140,3 +140,35 @@ def test_a_value_that_reset_overwrites_is_set_again():
 def test_a_bad_perturbation_is_explained(env, perturb, expected):
     with pytest.raises(rlgauge.InputError, match=expected):
         rlgauge.evaluate("random", env, perturb=perturb)
+
+
+@pytest.mark.parametrize("shared_by", ["argument", "class"])
+def test_a_value_that_instances_share_is_changed_for_one_alone(shared_by):
+    class Configured(envs.Count):
+        settings = {"pay": {"each": 1.0}}  # noqa: RUF012
+
+        def __init__(self, settings):
+            super().__init__(1)
+            if shared_by == "argument":
+                self.settings = dict(settings)
+
+        def pay(self, action):
+            return self.settings["pay"]["each"]
+
+    grid = {"perturb.scale.settings['pay']['each']": [2, 1]}
+    condition = {"env": Configured, "kwargs": {"settings": {"pay": {"each": 1.0}}}, "grid": grid}
+    results = rlgauge.run({"policies": "random", "conditions": condition, "episodes": 3})
+    assert results.episodes["episode_return"].to_pylist() == [2, 2, 2, 1, 1, 1]
+
+
+def test_attributes_from_the_suite_a_condition_and_an_override_add_up():
+    class Sum(envs.Count):
+        a = b = c = 0
+
+        def pay(self, action):
+            return self.a + self.b + self.c
+
+    condition = {"env": lambda: Sum(1), "perturb": {"set": {"b": 20, "c": 900}}}
+    suite = {"policies": "random", "conditions": condition, "perturb": {"set": {"a": 1, "b": 90}}}
+    assert rlgauge.run(suite, episodes=1).returns == [921]
+    assert rlgauge.run(suite, episodes=1, perturb={"set": {"c": 300}}).returns == [321]

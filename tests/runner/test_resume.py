@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import gymnasium as gym
 import pytest
 
 import rlgauge
@@ -159,3 +160,38 @@ def test_copies_of_one_file_that_load_different_data_are_not_taken_for_each_othe
         1,
         2,
     ]
+    for name, policy in zip("12", policies, strict=True):
+        results = rlgauge.evaluate(
+            {name: policy}, f"{ENVS}:PaysAction", episodes=1, out=tmp_path / "out"
+        )
+        assert results.returns == [int(name)]
+
+
+def test_weights_that_an_argument_names_are_part_of_the_identity(run, tmp_path):
+    (tmp_path / "mine.py").write_text("def make(weights): return lambda _: 0")
+    policy = f"{tmp_path}/mine.py:make(weights='{tmp_path}/w.npy')"
+    (tmp_path / "w.npy").write_bytes(b"old")
+    run(policy, episodes=1)
+    (tmp_path / "w.npy").write_bytes(b"new")
+    with pytest.raises(rlgauge.InputError, match="policy make has changed"):
+        run(policy, episodes=1)
+
+
+def test_a_new_condition_may_take_over_a_default_name(tmp_path):
+    suite = {"policies": "random", "env": f"{ENVS}:PaysSeed(log='{tmp_path}/log')", "seeds": [5]}
+    rlgauge.run(suite, conditions=[{"kwargs": {"length": 2}}], out=tmp_path / "out")
+    rlgauge.run(suite, conditions=[{"kwargs": {"length": 2}}, {}], out=tmp_path / "out")
+    stored = rlgauge.load(tmp_path / "out")
+    assert (stored.conditions, column(stored, "episode_return")) == (
+        ["PaysSeed length=2", "PaysSeed"],
+        [10, 5],
+    )
+    assert envs.logged(tmp_path / "log") == [5, 5]
+
+
+def test_specs_that_differ_only_in_their_wrappers_are_different_conditions():
+    clipped = gym.wrappers.ClipReward(gym.make("CartPole-v1"), 0, 0.5).spec
+    results = rlgauge.evaluate(
+        "random", [gym.spec("CartPole-v1"), clipped], episodes=1, max_steps=4
+    )
+    assert column(results, "episode_return") == [4, 2]

@@ -42,6 +42,7 @@ def test_a_shard_may_be_empty(tmp_path):
     [
         ({"shard": "0/2"}, {"shard": "1/2", "seed": 1}, "have other seeds"),
         ({"seeds": [1, 2]}, {"seeds": [1, 3]}, "have other seeds"),
+        ({"seeds": [1, 2], "shard": "0/2"}, {"seeds": [3, 4], "shard": "1/2"}, "have other seeds"),
         ({}, {"gamma": 0.5}, "condition CartPole-v1 has changed .`gamma`"),
     ],
 )
@@ -96,3 +97,16 @@ def test_a_matrix_in_which_everything_fails_stops_early():
     )
     assert results.failed < 1000
     assert "stopped-early" in codes(results)
+
+
+def test_failures_that_merely_arrive_first_do_not_stop_a_run():
+    class MostlyBroken(envs.PaysSeed):
+        def begin(self):
+            if self.seed % 16 != 15:
+                raise RuntimeError
+
+    condition = {"env": MostlyBroken, "grid": {"length": range(2000, 2016)}}
+    results = rlgauge.run(
+        {"policies": "random", "conditions": condition, "seeds": range(48), "lanes": 128}
+    )
+    assert (results.episodes.num_rows, results.failed) == (16 * 48, 16 * 45)

@@ -116,6 +116,6 @@ def schema() -> int:
 
 
 def _policy(text: str) -> dict[str, str]:
-    if (match := _NAMED.fullmatch(text)) and not os.path.exists(text):  # noqa: PTH110
+    if (match := _NAMED.fullmatch(text)) and not os.path.exists(text):
         return {"name": match[1], "source": match[2]}
     return {"source": text}

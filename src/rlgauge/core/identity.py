@@ -9,11 +9,16 @@ import math
 import os
 import uuid
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 _IN_MEMORY = "<in memory>"
+_MODEL_SUFFIXES = (
+    *(".ckpt", ".npy", ".npz", ".onnx", ".pkl", ".pt", ".pth", ".safetensors", ".zip"),
+    *(".mjcf", ".urdf", ".xml"),
+)
 
 
 def content_hash(content: bytes) -> str:
@@ -50,6 +55,29 @@ def plain(value: object) -> Any:
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return {"array": f"{value.dtype}{value.shape}", "sha256": content_hash(value.tobytes())}
     return in_memory(value)
+
+
+def model_files(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns an identity's entry for the weights and models that some arguments name, if any.
+
+    Other files are left out, since an argument may as well name a log that every run changes.
+    """
+
+    def paths(value: Any) -> list[str]:
+        if isinstance(value, dict | list):
+            return [
+                p
+                for item in (value.values() if isinstance(value, dict) else value)
+                for p in paths(item)
+            ]
+        is_model = isinstance(value, str) and value.lower().endswith(_MODEL_SUFFIXES)
+        return [value] if is_model and os.path.isfile(value) else []
+
+    hashes = []
+    for path in paths(plain(arguments)):
+        with suppress(OSError), open(path, "rb") as file:  # noqa: PTH123
+            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return {"files": hashes} if hashes else {}
 
 
 def is_in_memory(description: Any) -> bool:

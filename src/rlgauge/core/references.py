@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from rlgauge.core.errors import InputError, describe, suggest
-from rlgauge.core.identity import content_hash, in_memory, name_of, plain
+from rlgauge.core.identity import content_hash, in_memory, model_files, name_of, plain
+from rlgauge.core.paths import user_path
 
 _NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 _REFERENCE = re.compile(rf"(.+?\.py|{_NAME}):({_NAME})(\(.*\))?", re.DOTALL)
@@ -39,7 +40,7 @@ class Module:
         """Finds a module by name, or a file by its path."""
         if not text.endswith(".py"):
             return cls(text)
-        path = Path(text).expanduser().resolve()
+        path = user_path(text).resolve()
         try:
             return cls(str(path), path.read_bytes())
         except OSError as error:
@@ -65,6 +66,7 @@ class Module:
 def _run_file(path: str, source: bytes) -> types.ModuleType:
     name = f"_rlgauge_file_{content_hash(path.encode(errors='replace') + source)[:16]}"
     if name not in sys.modules:
+        _refuse_foreign_neighbours(Path(path), source)
         module = sys.modules[name] = types.ModuleType(name)
         module.__file__ = path
         # Like a script, the file may import its neighbours.
@@ -76,6 +78,17 @@ def _run_file(path: str, source: bytes) -> types.ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def _refuse_foreign_neighbours(path: Path, source: bytes) -> None:
+    """Python imports a name once, so a file would silently get another folder's `model.py`."""
+    for imported in re.findall(rb"^\s*(?:from|import)\s+(\w+)", source, re.MULTILINE):
+        own = path.with_name(f"{imported.decode()}.py")
+        loaded = getattr(sys.modules.get(own.stem), "__file__", None)
+        if not (loaded and own != path and own.is_file() and Path(loaded).is_file()):
+            continue
+        if not is_installed(Path(loaded)) and Path(loaded).read_bytes() != own.read_bytes():
+            raise ImportError(f"it needs {own}, but {loaded} has that name already. Rename one.")
 
 
 @dataclass(frozen=True)
@@ -127,7 +140,14 @@ class Reference:
             contents += [named.read_bytes()] if named and not contents else []
             contents += [defined.read_bytes()] if defined and defined != named else []
             identity = {"name": self.name, "sha256": list(map(content_hash, contents))}
-        return identity if self.kwargs is None else {**identity, "kwargs": plain(self.kwargs)}
+            # Such a file may load what lies beside it, so a copy elsewhere is not the same thing.
+            if b"__file__" in (self.module.source or b""):
+                identity["path"] = self.module.name
+        return (
+            identity
+            if self.kwargs is None
+            else {**identity, "kwargs": plain(self.kwargs), **model_files(self.kwargs)}
+        )
 
     def __str__(self) -> str:
         text = self.name if self.module is None else f"{self.module.name}:{self.name}"

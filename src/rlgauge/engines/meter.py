@@ -32,6 +32,7 @@ class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._episode = episode
         self._measures = condition.measures
         self._gamma = condition.measures.gamma
+        self._is_discounted = self._gamma != 1
         self._watched = condition.measures.watched
         self._limit = condition.max_steps or sys.maxsize
         self._step = env.step
@@ -74,8 +75,9 @@ class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise InputError(
                 f"The reward is not finite: {reward if not isfinite(reward) else total}"
             )
-        self._discounted += self._discount * reward
-        self._discount *= self._gamma
+        if self._is_discounted:
+            self._discounted += self._discount * reward
+            self._discount *= self._gamma
         length = self.length + 1
         if info and not self._watched.isdisjoint(info):
             self._fold = self._fold or InfoFold(self._measures.info, self._measures.success_keys)
@@ -101,7 +103,7 @@ class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
             seconds,
             None,
             self._total,
-            self._discounted,
+            self._discounted if self._is_discounted else self._total,
             self.length,
             bool(self._last[2]),
             bool(self._last[3]),

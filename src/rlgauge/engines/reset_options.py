@@ -2,23 +2,24 @@
 
 import copy
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 
 class ResetOptions(dict[str, Any]):
     """A dict that notes which keys were looked at, since `reset` ignores others without a word.
 
-    A key is found in any letter case, because the header of a table does not keep it reliably.
+    The keys in `caseless` are found in any letter case, since a table's header does not keep it.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self.caseless: Collection[str] = ()
         self.read: dict[str, bool] = dict.fromkeys(super().keys(), False)
 
     def _find(self, key: Any) -> Any:
         if isinstance(key, str) and not super().__contains__(key):
-            key = key.lower() if super().__contains__(key.lower()) else key
+            key = key.lower() if key.lower() in self.caseless else key
         if key in self.read:
             self.read[key] = True
         return key
@@ -55,11 +56,14 @@ class ResetOptions(dict[str, Any]):
         return super().values()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ResetOptions, (dict(self.items()),)
+        return ResetOptions, (dict(self.items()),), {"caseless": set(self.caseless)}
 
 
 def reset_options(common: Mapping[str, Any], own: str | None) -> ResetOptions | None:
     """Returns a condition's options under an episode's own, which are JSON, as a new object."""
     if not (common or own):
         return None
-    return ResetOptions({**copy.deepcopy(common), **json.loads(own or "{}")})
+    from_table = json.loads(own or "{}")
+    options = ResetOptions({**copy.deepcopy(common), **from_table})
+    options.caseless = set(from_table)
+    return options

@@ -11,6 +11,8 @@ MAX_AUTO_LANES = 128
 #: The share of the time that the fixed cost of calling the policy may take. Beyond that, more
 #: lanes only push the simulators out of the processor's cache and hold back their rows.
 _CALL_SHARE = 0.03
+#: An environment that steps within this many seconds has little to keep in the cache.
+_LIGHT_STEP, _LIGHT_CALL_SHARE = 40e-6, 0.01
 #: What one turn of the engine's own loop costs, in seconds, on top of the policy's call.
 _TURN_COST = 2e-6
 _TIMED_CALLS = 16
@@ -43,4 +45,5 @@ class Stopwatch:
             return None
         spans = [end - start for start, end in zip(self._times, self._times[1:], strict=False)]
         call, step = statistics.median(spans[::2]), statistics.median(spans[1::2])
-        return max(1, min(MAX_AUTO_LANES, round((call + _TURN_COST) / (_CALL_SHARE * step + 1e-9))))
+        share = _LIGHT_CALL_SHARE if step < _LIGHT_STEP else _CALL_SHARE
+        return max(1, min(MAX_AUTO_LANES, round((call + _TURN_COST) / (share * step + 1e-9))))

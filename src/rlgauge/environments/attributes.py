@@ -3,7 +3,8 @@
 import ast
 import copy
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
@@ -21,11 +22,20 @@ class SetAttributes(gymnasium.Wrapper[Any, Any, Any, Any]):
         env: The environment. The paths start from the innermost one.
         values: New values by path.
         factors: By path, what to multiply the values by that the environment was made with.
+        shared: Attributes that other instances hold too. The environment gets its own copies.
     """
 
-    def __init__(self, env: Env, values: Mapping[str, Any], factors: Mapping[str, float]) -> None:
+    def __init__(
+        self,
+        env: Env,
+        values: Mapping[str, Any],
+        factors: Mapping[str, float],
+        shared: Collection[str] = (),
+    ) -> None:
         super().__init__(env)
         *_, self._root = layers(env)
+        for name in shared:
+            setattr(self._root, name, copy.deepcopy(getattr(self._root, name)))
         self._wanted: dict[str, Any] = {}
         self._paths = {path: _parse(path) for path in (*values, *factors)}
         for path, node in self._paths.items():
@@ -37,7 +47,8 @@ class SetAttributes(gymnasium.Wrapper[Any, Any, Any, Any]):
                 raise
             except Exception as error:
                 raise InputError(f"Cannot set {path}: {describe(error)}") from None
-        self._update_derived()
+        if self._paths:
+            self._update_derived()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -98,6 +109,18 @@ class SetAttributes(gymnasium.Wrapper[Any, Any, Any, Any]):
                 env.polemass_length = env.masspole * env.length
         elif mujoco and isinstance(getattr(env, "model", None), mujoco.MjModel):
             mujoco.mj_setConst(env.model, mujoco.MjData(env.model))
+
+
+def shared_attributes(first: Env, second: Env, paths: Iterable[str]) -> frozenset[str]:
+    """Returns the attributes through which a change to one instance would reach the other."""
+    a, b = (SetAttributes(env, {}, {}) for env in (first, second))
+    shared = set()
+    for node in map(_parse, paths):
+        if isinstance(node, ast.Attribute | ast.Subscript):
+            with suppress(Exception):  # A bad path is explained when it is set.
+                if a._get(node.value) is b._get(node.value):
+                    shared |= {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+    return frozenset(shared)
 
 
 def _parse(path: str) -> ast.expr:

@@ -13,7 +13,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.identity import content_hash, in_memory, name_of, plain
+from rlgauge.core.identity import content_hash, in_memory, model_files, name_of, plain
 from rlgauge.core.protocols import Env
 from rlgauge.core.records import RunWarning
 from rlgauge.core.references import (
@@ -62,6 +62,11 @@ class Registered:
         """Returns the identity. Installed code is left to the record of package versions."""
         creator, spec = self.load(), self.spec
         identity = {"id": spec.id, "kwargs": plain(spec.kwargs), "limit": spec.max_episode_steps}
+        identity |= {"class": name_of(creator), **model_files(spec.kwargs)}
+        if spec.additional_wrappers:
+            identity["wrappers"] = [
+                [w.entry_point, plain(w.kwargs)] for w in spec.additional_wrappers
+            ]
         if (file := defining_file(creator)) is None:
             return {**identity, "code": in_memory(creator)}
         if not is_installed(file):
@@ -91,7 +96,11 @@ class Factory:
 
     def describe(self) -> dict[str, Any]:
         """Returns the identity."""
-        return {"factory": self.code.describe(), "kwargs": plain(self.kwargs)}
+        return {
+            "factory": self.code.describe(),
+            "kwargs": plain(self.kwargs),
+            **model_files(self.kwargs),
+        }
 
 
 @dataclass(frozen=True)

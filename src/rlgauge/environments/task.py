@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ from rlgauge.core.protocols import Env
 from rlgauge.core.records import Reproducibility, RunWarning
 from rlgauge.core.references import Reference, reference
 from rlgauge.environments import families
-from rlgauge.environments.attributes import SetAttributes
+from rlgauge.environments.attributes import SetAttributes, shared_attributes
 from rlgauge.environments.legacy import layers, modernized
 from rlgauge.environments.perturbations import perturbed
 from rlgauge.environments.sources import (
@@ -42,6 +42,7 @@ class Task:
         lifetime: How long an instance serves.
         perturb: What is changed to test a policy's robustness.
         registrations: Ids that the user's code may look up.
+        shared: Attributes that are to be changed, and that instances would otherwise share.
     """
 
     source: Source
@@ -49,6 +50,7 @@ class Task:
     lifetime: Lifetime
     perturb: Perturb
     registrations: Registrations | None = None
+    shared: frozenset[str] = frozenset()
 
     def load(self) -> None:
         """Imports the code, so that the first episode is not charged for it."""
@@ -63,7 +65,7 @@ class Task:
     def wrap(self, env: Env) -> Env:
         """Sets an instance's attributes, and puts the wrappers and perturbations around it."""
         if self.perturb.set or self.perturb.scale:
-            env = SetAttributes(env, self.perturb.set, self.perturb.scale)
+            env = SetAttributes(env, self.perturb.set, self.perturb.scale, self.shared)
         for wrapper in self.wrappers:
             env = modernized(wrapper(env))
         return perturbed(env, self.perturb)
@@ -120,6 +122,9 @@ def open_task(
             )
         stock = _is_stock(source) and not code
         task = Task(source, code, lifetime, perturb, None if stock else Registrations())
+        if (paths := [*perturb.set, *perturb.scale]) and not stock:
+            task = replace(task, shared=shared_attributes(env, other := source.make(), paths))
+            task.close(other)
         return task, task.wrap(env), warnings
     except InputError:
         raise

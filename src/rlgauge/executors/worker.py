@@ -1,6 +1,7 @@
 """The life of a worker process."""
 
 import atexit
+import ctypes
 import os
 import pickle
 import signal
@@ -20,6 +21,7 @@ from rlgauge.executors.protocol import Ended, Message
 from rlgauge.executors.workspace import Workspace
 
 _WATCH_INTERVAL = 0.2
+_PR_SET_PDEATHSIG = 1
 
 
 def serve(connection: Connection, parent: int) -> None:
@@ -59,10 +61,24 @@ def _detach(connection: Connection) -> None:
         os.setpgid(0, 0)  # A simulator that an environment starts can then be found and ended.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
         os.set_inheritable(connection.fileno(), False)
+    if sys.platform == "linux":
+        _end_with_parent_without_the_gil()
     # The driver's stdout is for results. What an environment prints must survive a kill.
     with suppress(OSError):
         os.dup2(2, 1)
     sys.stdout = sys.stderr
+
+
+def _end_with_parent_without_the_gil() -> None:
+    """A step that hangs in C may hold the GIL, and then the watching thread never runs.
+
+    So the kernel is asked for SIGHUP when the parent dies, and C's `alarm` is its handler. That
+    is called with the signal's number, 1, which gives the thread one second before SIGALRM kills.
+    """
+    with suppress(OSError, AttributeError):
+        libc = ctypes.CDLL(None)
+        libc.signal(int(signal.SIGHUP), libc.alarm)
+        libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGHUP), 0, 0, 0)
 
 
 def _end_with_parent(pid: int) -> None:

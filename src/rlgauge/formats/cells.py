@@ -62,6 +62,8 @@ def convert_columns(
                     return _TRUTH[text.lower()]
                 case "lists":
                     return parse_json(text)
+            if re.fullmatch(r"\([-\d. ]+(,[-\d. ]+)+\)", text):
+                raise FormatError("write a list as [3, 4], and a negative number with its sign")
             return text
         except FormatError as error:
             raise FormatError(
@@ -80,7 +82,8 @@ def convert_columns(
 def _undressed(text: str) -> str:
     """Removes what spreadsheets put around a number: ="1", '1, (1) and typographic minus signs."""
     bare = re.sub(r"""^="(.*)"$|^'(.*)$""", lambda match: match[1] or match[2] or "", text)
-    bare = re.sub(r"^\((.*)\)$", r"-\1", re.sub("^[\u2212\u2013]", "-", bare))
+    # (3,4) is likelier a pair than a negative number, so that is left for `convert` to refuse.
+    bare = re.sub(r"^\(([^,]*|.*\..*)\)$", r"-\1", re.sub("^[\u2212\u2013]", "-", bare))
     return bare if bare == text or _readings(bare) else text
 
 

@@ -32,6 +32,8 @@ def parse_delimited(
             raise FormatError(f"it has more cells than the limit of {most_cells:,}")
     if not rows:
         raise FormatError("it is empty")
+    if text.count('"') % 2 and any("\n" in cell or "\r" in cell for cell in rows[-1][1]):
+        raise FormatError(f"a quote on line {rows[-1][0]} is never closed")
 
     start = _header_position(rows[:_SAMPLE_ROWS], whole_numbers)
     header_line, header = rows[start]
@@ -54,7 +56,7 @@ def parse_delimited(
             raise FormatError(f"it has the column {name!r} twice")
         if name and not re.fullmatch(r"Unnamed: \d+", name):
             columns[name] = Column(texts, name.lower() in whole_numbers)
-        elif any(texts) and not _is_row_count(texts):
+        elif any(texts) and not (position == 0 and _is_row_count(texts)):
             raise FormatError(
                 f"column {position + 1} has values, but no name on line {header_line}"
             )
@@ -105,7 +107,9 @@ def _header_position(rows: list[_Row], known: Collection[str]) -> int:
         return 0
     # A title as wide as the table ends where the numbers begin, if there are any.
     position = candidates[0]
-    while position + 1 in candidates:
+    while position + 1 in candidates and not _has_fewer_names(
+        rows[position + 1][1], rows[position][1]
+    ):
         position += 1
     return position if position + 1 < len(rows) else candidates[0]
 
@@ -113,3 +117,7 @@ def _header_position(rows: list[_Row], known: Collection[str]) -> int:
 def _is_row_count(texts: list[str]) -> bool:
     """Whether a column is the index that pandas or R writes."""
     return all(text.isdecimal() for text in texts)
+
+
+def _has_fewer_names(row: list[str], above: list[str]) -> bool:
+    return sum(map(bool, row)) < sum(map(bool, above))

@@ -41,6 +41,7 @@ def read_table(path: Path, whole_numbers: Collection[str] = ()) -> Table:
             They help to find the header, and they make 1,234 unambiguous.
     """
     content = read_bytes(path, MAX_TABLE_BYTES)
+    typed_by_hand = False
     if content.startswith(b"PAR1"):
         table = _parquet(content)
     elif content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
@@ -51,9 +52,10 @@ def read_table(path: Path, whole_numbers: Collection[str] = ()) -> Table:
         table = _json(text)
     else:
         table = Table(*parse_delimited(text, whole_numbers, MAX_TABLE_CELLS))
+        typed_by_hand = True
     if not table.lines:
         raise FormatError("it has no rows")
-    names = _plain_names(list(table.columns), whole_numbers)
+    names = _plain_names(list(table.columns), whole_numbers, typed_by_hand)
     return Table(dict(zip(names, table.columns.values(), strict=True)), table.lines, table.unit)
 
 
@@ -66,12 +68,12 @@ def _without_remarks(text: str) -> str:
     return re.sub(remark, "", text[:end]) + rest
 
 
-def _plain_names(names: list[str], known: Collection[str]) -> list[str]:
+def _plain_names(names: list[str], known: Collection[str], typed_by_hand: bool) -> list[str]:
     """Undoes what people do to a header: "Goal X" and "GOAL_X" are goal_x, and goalX stays."""
     plain = []
     for name in names:
-        joined = re.sub(r"\s+", "_", name.strip())
-        dressed = joined in (joined.upper(), joined.title(), joined.capitalize())
+        joined = re.sub(r"\s+", "_", name.strip()) if typed_by_hand else name
+        dressed = typed_by_hand and joined in (joined.upper(), joined.title(), joined.capitalize())
         plain.append(joined.lower() if dressed or joined.lower() in known else joined)
     # Where only the case tells two columns apart, as with m and M, it is meant.
     kept = [

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rlgauge.core.errors import InputError, suggest
+from rlgauge.core.paths import user_path
 from rlgauge.core.protocols import Agent, Batching, Env, Policy, Spaces
 from rlgauge.core.references import Reference, is_reference, reference
 from rlgauge.policies.callables import CallableAgent
@@ -43,17 +44,17 @@ def load_policy(spec: PolicySpec, trust: bool) -> LoadedPolicy:
 def is_path(source: object) -> bool:
     """Whether a policy's source is to be looked for on disk."""
     if isinstance(source, str):
-        return source != "random" and (os.path.exists(source) or not is_reference(source))  # noqa: PTH110
+        return source != "random" and (os.path.exists(source) or not is_reference(source))
     return isinstance(source, os.PathLike)
 
 
 def _checkpoint_path(text: str) -> Path:
-    path = Path(text).expanduser()
+    path = user_path(text)
     # SB3's `load` takes a path without its suffix, so people write it that way.
-    if os.path.isfile(zipped := f"{path}.zip") and not os.path.isfile(path):  # noqa: PTH113
+    if os.path.isfile(zipped := f"{path}.zip") and not os.path.isfile(path):
         return Path(zipped)
-    if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises for a name that is too long.
-        beside = os.listdir(path.parent) if os.path.isdir(path.parent) else []  # noqa: PTH112, PTH208
+    if not os.path.exists(path):
+        beside = os.listdir(path.parent) if os.path.isdir(path.parent) else []  # noqa: PTH208
         raise InputError(
             f"There is no file {text}.{suggest(path.name, ['random', *beside])} A policy is a "
             "checkpoint's path, 'random', module:object or file.py:object."

@@ -29,13 +29,17 @@ _REMEDY = "Restore it from a copy, or evaluate again into a new folder."
 
 def holds_run(folder: Path) -> bool:
     """Whether a folder has a manifest."""
-    return os.path.exists(folder / MANIFEST)  # noqa: PTH110 - This one never raises.
+    return os.path.exists(folder / MANIFEST)
 
 
 def read_folder(folder: Path) -> tuple[Manifest, RowStore]:
     """Reads a run, finished or not."""
     if not holds_run(folder):
-        found = f"{folder} has no {MANIFEST}" if folder.is_dir() else f"There is no folder {folder}"
+        found = (
+            f"{folder} has no {MANIFEST}"
+            if os.path.isdir(folder)
+            else f"There is no folder {folder}"
+        )
         raise InputError(f"{found}. Give the folder that a run was saved in with `out`.")
     manifest = _read_manifest(folder / MANIFEST)
     store = RowStore()
@@ -144,7 +148,7 @@ class FolderWriter:
         self.folder = folder
         self._journal = Journal(folder / JOURNAL)
         if not self.has_run and (
-            taken := [n for n in (EPISODES, JOURNAL) if (folder / n).exists()]
+            taken := [n for n in (EPISODES, JOURNAL) if os.path.exists(folder / n)]
         ):
             raise InputError(
                 f"{folder} holds a {taken[0]} but no {MANIFEST}, so it is not a run to add to. "

@@ -46,6 +46,7 @@ class ConditionRecord(_Record):
     wrappers: list[str] = []
     starts: str | None = None
     root_seed: int | None = None
+    starts_hash: str = ""
     gamma: float
     step_limit: int
     default_cap: bool = False

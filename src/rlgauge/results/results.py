@@ -5,7 +5,6 @@ import os
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal, TextIO, cast
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rlgauge.core.errors import InputError, StoreError, suggest
+from rlgauge.core.paths import user_path
 from rlgauge.core.records import RunWarning
 from rlgauge.core.text import listing
 from rlgauge.results import export, layout
@@ -137,7 +137,7 @@ class Results:
             table: Which of the two.
             format: By default the one that the path's suffix stands for: .csv, .json or .md.
         """
-        path = Path(to).expanduser() if isinstance(to, str | os.PathLike) else None
+        path = user_path(to) if isinstance(to, str | os.PathLike) else None
         format = format or FORMATS.get(path.suffix.lower() if path else "")
         if format is None or format not in FORMATS.values():
             raise InputError(
@@ -217,4 +217,4 @@ def load(folder: str | os.PathLike[str]) -> Results:
     Raises:
         InputError: The folder holds no run, or a damaged one.
     """
-    return results_of(*read_folder(Path(folder).expanduser()))
+    return results_of(*read_folder(user_path(folder)))

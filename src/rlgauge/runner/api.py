@@ -4,11 +4,11 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, TypeVar
 
 from rlgauge.core.errors import InputError
 from rlgauge.core.global_state import preserved_random_state
+from rlgauge.core.paths import user_path
 from rlgauge.results.results import Results
 from rlgauge.runner.plan import make_plan
 from rlgauge.runner.session import run_suite
@@ -58,7 +58,7 @@ def run(suite: str | os.PathLike[str] | Mapping[str, Any] | Suite, **options: An
         StoreError: The run folder could not be written.
     """
     if isinstance(suite, str | os.PathLike):
-        return with_suite_file(SuiteFile(Path(suite).expanduser(), overrides=options), run_suite)
+        return with_suite_file(SuiteFile(user_path(suite), overrides=options), run_suite)
     if isinstance(suite, Suite):
         suite = {key: getattr(suite, key) for key in suite.model_fields_set}
     if not isinstance(suite, Mapping):

@@ -105,6 +105,7 @@ class ConditionPlanner:
                 wrappers=list(map(str, task.wrappers)),
                 starts=str(spec.starts.resolve()) if spec.starts else None,
                 root_seed=starts.root,
+                starts_hash="" if starts.root is not None and not spec.starts else starts.digest(),
                 gamma=measures.gamma,
                 step_limit=min(filter(None, [max_steps, own_limit]), default=DEFAULT_STEP_CAP),
                 default_cap=not (max_steps or own_limit),

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from rlgauge.core.errors import InputError
+from rlgauge.core.paths import user_path
 from rlgauge.results.folder import FolderWriter, read_folder
 from rlgauge.results.manifest import CellRecord, ConditionRecord, Manifest, PolicyRecord
 from rlgauge.results.results import Results, results_of
@@ -31,9 +32,9 @@ def merge(folders: Iterable[str | os.PathLike[str]], out: str | os.PathLike[str]
     given = [folders] if isinstance(folders, str | os.PathLike) else list(folders)
     if not given:
         raise InputError("Name the run folders to merge.")
-    runs = [(path, *read_folder(path)) for path in (Path(folder).expanduser() for folder in given)]
+    runs = [(path, *read_folder(path)) for path in (user_path(folder) for folder in given)]
     manifest, store = _joined(runs)  # Any conflict is found before `out` is made.
-    with closing(FolderWriter(Path(out).expanduser())) as writer:
+    with closing(FolderWriter(user_path(out))) as writer:
         if writer.has_run:
             manifest, store = _joined([*runs, (writer.folder, *read_folder(writer.folder))])
         writer.write_manifest(manifest)
@@ -47,6 +48,7 @@ def _joined(runs: Sequence[_Run]) -> tuple[Manifest, RowStore]:
     conditions: dict[str, ConditionRecord] = {}
     cells: dict[tuple[str, str], CellRecord] = {}
     store, warnings = RowStore(), []
+    has_shards = any(cell.stride > 1 for _, manifest, _ in runs for cell in manifest.cells)
     for folder, manifest, rows in runs:
         conflicts = [
             f"the policy {n} {why}" for n, why in changes(policies, manifest.policies).items()
@@ -58,7 +60,7 @@ def _joined(runs: Sequence[_Run]) -> tuple[Manifest, RowStore]:
         conflicts += [
             f"the episodes of {name} have other seeds"
             for name, record in manifest.conditions.items()
-            if name in conditions and conditions[name].root_seed != record.root_seed
+            if name in conditions and _seeded_apart(conditions[name], record, has_shards)
         ]
         if conflicts:
             raise InputError(
@@ -88,6 +90,11 @@ def _joined(runs: Sequence[_Run]) -> tuple[Manifest, RowStore]:
         "warnings": list(dict.fromkeys(warnings)),
     }
     return first.model_copy(update=update_all), store
+
+
+def _seeded_apart(a: ConditionRecord, b: ConditionRecord, has_shards: bool) -> bool:
+    """Whole runs are compared row by row too, so one may be longer. Shards share no rows."""
+    return a.root_seed != b.root_seed or (has_shards and a.starts_hash != b.starts_hash)
 
 
 def _check_starts(runs: Sequence[_Run]) -> None:

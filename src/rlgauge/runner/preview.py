@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from rlgauge.core.global_state import preserved_random_state
+from rlgauge.core.paths import user_path
 from rlgauge.core.records import RunWarning
 from rlgauge.core.text import counted, one_line
 from rlgauge.results.findings import noted_warnings
@@ -72,7 +73,7 @@ def preview(suite: Suite) -> Preview:
     with preserved_random_state():
         plan = make_plan(suite)
     manifest, store = plan.manifest, RowStore()
-    if suite.out and holds_run(folder := suite.out.expanduser()):
+    if suite.out and holds_run(folder := user_path(suite.out)):
         stored, store = read_folder(folder)
         manifest = resume(stored, store, plan, folder).manifest.restricted(manifest.cells)
     cells = []

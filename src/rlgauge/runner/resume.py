@@ -45,15 +45,15 @@ def resume(stored: Manifest, store: RowStore, plan: Plan, folder: Path) -> Resum
         InputError: A name now stands for something else, and `replace` is not set.
     """
     wanted = plan.manifest
-    changed_policies = changes(stored.policies, wanted.policies)
-    changed_conditions = changes(stored.conditions, wanted.conditions)
+    changed_policies = _lost(stored.policies, wanted.policies)
+    changed_conditions = _lost(stored.conditions, wanted.conditions)
     starts = {c.record.hash: c.starts for c in sorted(plan.conditions, key=lambda c: len(c.starts))}
     reseeded = {
         key.condition
         for cell in stored.cells
         if (key := stored.key(cell)).condition in starts
         and _starts_differ(
-            store.table(key), stored.conditions[cell.condition], starts[key.condition]
+            store.table(key), cell, stored.conditions[cell.condition], starts[key.condition]
         )
     }
 
@@ -96,13 +96,18 @@ def _first_of(names: list[str]) -> str:
     return names[0] + f" (and {len(names) - 1:,} more)" * (len(names) > 1)
 
 
-def _starts_differ(table: pa.Table, record: ConditionRecord, starts: Starts) -> bool:
+def _starts_differ(
+    table: pa.Table, cell: CellRecord, record: ConditionRecord, starts: Starts
+) -> bool:
+    is_shard, count = cell.stride > 1, cell.episodes
     if (
         len(table)
         and None not in (record.root_seed, starts.root)
         and record.root_seed != starts.root
     ):
         return True  # Two shards share no episode to tell that by.
+    if is_shard and len(table) and record.starts_hash not in ("", starts.first(count).digest()):
+        return True
     table = table.slice(0, np.searchsorted(numbers(table, "episode"), len(starts)))
     episodes = numbers(table, "episode")
     if (numbers(table, "seed") != starts.seeds[episodes]).any():
@@ -117,6 +122,12 @@ def in_order(
     """Sorts cells by policy and then by condition, in the order of these names."""
     rows, columns = ({name: i for i, name in enumerate(names)} for names in (policies, conditions))
     return sorted(cells, key=lambda cell: (rows[cell.policy], columns[cell.condition]))
+
+
+def _lost(stored: Mapping[str, R], wanted: Mapping[str, R]) -> dict[str, str]:
+    """Returns the `changes` of names whose old meaning does not live on under another name."""
+    hashes = {record.hash for record in wanted.values()}
+    return {n: why for n, why in changes(stored, wanted).items() if stored[n].hash not in hashes}
 
 
 def changes(stored: Mapping[str, R], wanted: Mapping[str, R]) -> dict[str, str]:
@@ -171,7 +182,10 @@ def _joined(
 def _renaming(stored: Mapping[str, R], wanted: Mapping[str, R]) -> dict[str, str]:
     """Names are labels: what is wanted under a new name is no longer kept under its old one."""
     by_hash = {record.hash: name for name, record in reversed(list(wanted.items()))}
-    return {n: n if n in wanted else by_hash.get(record.hash, n) for n, record in stored.items()}
+    return {
+        n: n if n in wanted and wanted[n].hash == record.hash else by_hash.get(record.hash, n)
+        for n, record in stored.items()
+    }
 
 
 def about_software(stored: Manifest, wanted: Manifest) -> list[RunWarning]:

@@ -6,6 +6,7 @@ from time import monotonic
 from rlgauge.core.errors import Error
 from rlgauge.core.events import RunEnded, RunStarted
 from rlgauge.core.global_state import preserved_random_state
+from rlgauge.core.paths import user_path
 from rlgauge.results.folder import FolderWriter
 from rlgauge.results.results import Results
 from rlgauge.runner.driver import Driver
@@ -35,7 +36,7 @@ def run_suite(suite: Suite) -> Results:
         executor = cleanup.enter_context(closing(open_executor(plan)))
         writer = None
         if suite.out:
-            writer = cleanup.enter_context(closing(FolderWriter(suite.out.expanduser())))
+            writer = cleanup.enter_context(closing(FolderWriter(user_path(suite.out))))
         ledger = Ledger(plan, writer)
         missing = ledger.missing()
         left = sum(len(episodes) for _, episodes in missing)

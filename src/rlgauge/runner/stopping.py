@@ -14,9 +14,9 @@ FIRST_FAILURES = 32
 ALWAYS_FINISHED = 100
 #: A crash or a hang costs a worker and perhaps several timeouts, so fewer of those suffice.
 FIRST_CRASHES = 8
-#: The whole run is given up after this many failures, or twice FIRST_CRASHES, without a success,
-#: once they come from this many policies and conditions or from all that there are.
-RUN_FAILURES, RUN_SPREAD = 200, 5
+#: The whole run is given up when nothing has succeeded and cells of this many policies and
+#: conditions (or of all that there are) have shown nothing but failures: by failures, by crashes.
+RUN_SPREAD = {False: 5, True: 2}
 
 
 class FailureWatch:
@@ -30,39 +30,36 @@ class FailureWatch:
     def __init__(self, plan: Plan, succeeded: Collection[CellKey]) -> None:
         self._plan = plan
         self._succeeded = set(succeeded)
-        self._first_failures: Counter[CellKey] = Counter()
-        self._first_crashes: Counter[CellKey] = Counter()
-        self._failures = self._crashes = 0
-        self._policies: set[str] = set()
-        self._conditions: set[str] = set()
+        # Each by whether it counts only crashes.
+        self._first_failed: Counter[tuple[CellKey, bool]] = Counter()
+        self._dead: dict[bool, set[CellKey]] = {False: set(), True: set()}
 
     def hopeless(self, cell: Cell, rows: Sequence[Row], crashed: bool) -> list[Cell]:
         """Takes a cell's new rows, and returns the cells that are not worth going on with."""
         if cell.key in self._succeeded or not all(row.failure for row in rows):
             self._succeeded.add(cell.key)
             return []
-        numbers = [cell.numbers.index(row.episode.number) for row in rows]
-        self._first_failures[cell.key] += sum(number < FIRST_FAILURES for number in numbers)
-        self._first_crashes[cell.key] += crashed * sum(number < FIRST_CRASHES for number in numbers)
-        self._failures += len(rows)
-        self._crashes += crashed * len(rows)
-        self._policies.add(cell.key.policy)
-        self._conditions.add(cell.key.condition)
-        if self._is_run_hopeless():
-            return self._plan.cells
-        is_long = len(cell.numbers) > ALWAYS_FINISHED
-        fails = is_long and self._first_failures[cell.key] == FIRST_FAILURES
-        return [cell] if fails or self._first_crashes[cell.key] == FIRST_CRASHES else []
+        hopeless = []
+        for by_crashes in {False, crashed}:
+            first = cell.numbers[: FIRST_CRASHES if by_crashes else FIRST_FAILURES]
+            new = sum(row.episode.number in first for row in rows)
+            self._first_failed[cell.key, by_crashes] += new
+            if new and self._first_failed[cell.key, by_crashes] == len(first):
+                self._dead[by_crashes].add(cell.key)
+                if self._is_run_hopeless(by_crashes):
+                    return self._plan.cells
+                if len(cell.numbers) > (FIRST_CRASHES if by_crashes else ALWAYS_FINISHED):
+                    hopeless = [cell]
+        return hopeless
 
-    def _is_run_hopeless(self) -> bool:
-        if self._succeeded or (
-            self._failures <= RUN_FAILURES and self._crashes < 2 * FIRST_CRASHES
-        ):
+    def _is_run_hopeless(self, by_crashes: bool) -> bool:
+        dead, cells = self._dead[by_crashes], self._plan.cells
+        if self._succeeded or len(dead) == len(cells):
             return False
-        keys = {cell.key for cell in self._plan.cells}
-        policies, conditions = map(set, zip(*keys, strict=True))
-        return (
-            len(keys) > RUN_SPREAD  # A few cells are better judged one by one.
-            and len(self._policies) >= min(RUN_SPREAD, len(policies))
-            and len(self._conditions) >= min(RUN_SPREAD, len(conditions))
+        if not by_crashes and sum(len(cell.numbers) for cell in cells) <= 2 * ALWAYS_FINISHED:
+            return False
+        return all(
+            len({key[side] for key in dead})
+            >= min(RUN_SPREAD[by_crashes], len({c.key[side] for c in cells}))
+            for side in (0, 1)
         )

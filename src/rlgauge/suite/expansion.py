@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rlgauge.core.errors import InputError
+from rlgauge.core.paths import user_path
 from rlgauge.core.references import is_reference, spell_arguments
 from rlgauge.suite.fields import SettingsError
 from rlgauge.suite.perturb import Perturb
@@ -27,7 +28,7 @@ def is_pattern(source: object) -> bool:
     """Whether a policy's source stands for the files that match it."""
     if not isinstance(source, str | Path) or is_reference(text := str(source)):
         return False
-    return _WILDCARD.search(text) is not None and not os.path.exists(text)  # noqa: PTH110
+    return _WILDCARD.search(text) is not None and not os.path.exists(text)
 
 
 def expand_policy(spec: PolicySpec) -> list[tuple[PolicySpec, str | None]]:
@@ -37,7 +38,7 @@ def expand_policy(spec: PolicySpec) -> list[tuple[PolicySpec, str | None]]:
     """
     if not is_pattern(spec.source):
         return [(spec, None)]
-    pattern = Path(spec.source).expanduser().as_posix()
+    pattern = user_path(spec.source).as_posix()
     found = glob.iglob(re.sub(_LABEL, "*", pattern), recursive=True)  # noqa: PTH207
     matcher = _matcher(pattern)
     matches = (match for path in found if (match := matcher.fullmatch(Path(path).as_posix())))
@@ -95,7 +96,7 @@ def grid_size(spec: ConditionSpec) -> int:
 
 def expand_condition(spec: ConditionSpec, suite: Suite) -> Iterator[GridPoint]:
     """Yields a condition for each combination of the grid's values. The last key varies fastest."""
-    perturb = suite.perturb.model_dump() | spec.perturb.model_dump(exclude_unset=True)
+    perturb = dict(suite.perturb.under(spec.perturb))
     for values in itertools.product(*spec.grid.values()):
         point = dict(zip(spec.grid, values, strict=True))
         parts: dict[str, dict[str, Any]] = {

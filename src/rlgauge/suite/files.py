@@ -2,6 +2,7 @@
 
 import copy
 import glob
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rlgauge.core.errors import InputError, suggest
+from rlgauge.core.paths import user_path
 from rlgauge.formats.files import FormatError, reading
 from rlgauge.formats.yaml_files import Document, Tagged, read_yaml
 from rlgauge.suite.expansion import is_pattern
@@ -156,7 +158,7 @@ class _Anchor:
         changes: dict[str, Any] = {}
         for key, value in settings:
             if isinstance(value, Path):
-                changes[key] = self.base / value.expanduser()
+                changes[key] = self.base / user_path(value)
             elif key == "source" and isinstance(value, str):
                 changes[key] = self._source(value)
             elif key == "metrics" and isinstance(value, dict):
@@ -169,17 +171,17 @@ class _Anchor:
 
     def _source(self, text: str) -> str:
         if text == "random" or (
-            ":" in text and not (self.base / text).exists() and not is_pattern(text)
+            ":" in text and not os.path.exists(self.base / text) and not is_pattern(text)
         ):
             return str(self._code(text))
-        literal = self.base / Path(text).expanduser()
-        if literal.exists() or not is_pattern(text):
+        literal = self.base / user_path(text)
+        if os.path.exists(literal) or not is_pattern(text):
             return str(literal) if str(literal) != "random" else text
-        return str(Path(glob.escape(str(self.base))) / Path(text).expanduser())
+        return str(Path(glob.escape(str(self.base))) / user_path(text))
 
     def _code(self, given: Any) -> Any:
         if isinstance(given, dict):
             return {self._code(name): kwargs for name, kwargs in given.items()}
         if isinstance(given, str) and (match := _CODE_FILE.fullmatch(given)):
-            return f"{match[1] or ''}{self.base / Path(match[2]).expanduser()}{match[3]}"
+            return f"{match[1] or ''}{self.base / user_path(match[2])}{match[3]}"
         return given

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rlgauge.suite.specs import Suite
+from rlgauge.suite.options import Options
+from rlgauge.suite.specs import ConditionSpec, Suite
 
 #: For each option, the key under which a policy or a condition has its own.
 _OF_POLICIES = {
@@ -12,9 +13,9 @@ _OF_POLICIES = {
     "normalizer": "normalizer",
     "side_files": "side_files",
 }
-_OF_CONDITIONS = {key: key for key in ("env", "wrappers", "max_steps", "starts", "episodes")}
+_OF_CONDITIONS = {key: key for key in ("env", "wrappers", "max_steps", "starts")}
 #: These are mappings, which are overridden key by key.
-_MERGED = {"env_kwargs": "kwargs", "reset_options": "reset_options", "perturb": "perturb"}
+_MERGED = {"env_kwargs": "kwargs", "reset_options": "reset_options"}
 
 
 def overridden(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> Suite:
@@ -24,30 +25,28 @@ def overridden(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> Sui
         merged.pop("seeds", None)
     if "seeds" in overrides and "episodes" not in overrides:
         merged.pop("episodes", None)
-    for key in _MERGED:
-        if isinstance(settings.get(key), Mapping) and isinstance(overrides.get(key), Mapping):
-            merged[key] = {**settings[key], **overrides[key]}
-    suite = Suite(**merged)
+    suite = Suite(**merged)  # Its mappings hold only what is forced, where anything is.
+    own = Options(**{key: settings[key] for key in (*_MERGED, "perturb") if key in settings})
 
-    def cleared(entry: Any, keys: Mapping[str, str]) -> Any:
-        return entry.model_copy(update={own: None for key, own in keys.items() if key in overrides})
+    def cleared(keys: Mapping[str, str]) -> dict[str, Any]:
+        return {theirs: None for key, theirs in keys.items() if key in overrides}
 
-    conditions = []
-    for condition in suite.conditions:
-        update = {}
-        for key, own in _MERGED.items():
-            if isinstance(given := overrides.get(key), Mapping):
-                values = getattr(condition, own)
-                forced = {
-                    name: value
-                    for name, value in dict(getattr(suite, key)).items()
-                    if name in given
-                }
-                update[own] = (
-                    values | forced
-                    if isinstance(values, dict)
-                    else values.model_copy(update=forced)
-                )
-        conditions.append(cleared(condition, _OF_CONDITIONS).model_copy(update=update))
-    policies = [cleared(policy, _OF_POLICIES) for policy in suite.policies]
-    return suite.model_copy(update={"policies": policies, "conditions": conditions})
+    def forced(condition: ConditionSpec) -> ConditionSpec:
+        update = cleared(_OF_CONDITIONS)
+        for key, theirs in _MERGED.items():
+            if key in overrides:
+                update[theirs] = getattr(condition, theirs) | getattr(suite, key)
+        if "perturb" in overrides:
+            update["perturb"] = condition.perturb.under(suite.perturb)
+        if "episodes" in overrides and condition.episodes:  # It may be the cap on a table.
+            update["episodes"] = suite.episodes
+        return condition.model_copy(update=update)
+
+    return suite.model_copy(
+        update={
+            "policies": [p.model_copy(update=cleared(_OF_POLICIES)) for p in suite.policies],
+            "conditions": list(map(forced, suite.conditions)),
+            "perturb": own.perturb.under(suite.perturb),
+            **{key: getattr(own, key) | getattr(suite, key) for key in _MERGED},
+        }
+    )

@@ -45,6 +45,11 @@ class Perturb(Settings):
     scale: dict[str, float] = {}
     """Factors for attributes of the environment, by path."""
 
+    def under(self, other: "Perturb") -> "Perturb":
+        """Returns these settings with those that another gives laid over them."""
+        paths = {"set": self.set | other.set, "scale": self.scale | other.scale}
+        return self.model_copy(update=other.model_dump(exclude_unset=True) | paths)
+
     def changes(self) -> dict[str, Any]:
         """Returns the settings that have any effect."""
         return {name: value for name, value in self if value}

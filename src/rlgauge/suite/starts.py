@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlgauge.core.identity import content_hash
+from rlgauge.core.paths import user_path
 from rlgauge.core.seeds import episode_seeds
 from rlgauge.core.text import shorten
 from rlgauge.formats.files import FormatError, reading
@@ -64,7 +65,7 @@ def seeded_starts(options: Options, episodes: int | None) -> Starts:
 def read_starts(path: Path, root: int) -> Starts:
     """Reads a table. Without a `seed` column the seeds are derived from the root, as usual."""
     with reading(path, _REMEDY):
-        table = read_table(path.expanduser(), whole_numbers=["seed"])
+        table = read_table(user_path(path), whole_numbers=["seed"])
         rows = range(len(table.lines))
         options = np.array([_options(table, row) for row in rows], object)
         if "seed" not in table.columns:

@@ -4,6 +4,7 @@ The order is that of training: wrappers as listed, normalizer, frame stack, netw
 """
 
 import functools
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def load_checkpoint(path: Path, spec: PolicySpec, trust: bool) -> LoadedPolicy:
     """Loads the checkpoint at a path, with the side files that it needs."""
     sampled = spec.actions == "sampled"
     digest, checkpoint, network = _read(path, sampled)
-    if spec.side_files and not spec.side_files.is_dir():
+    if spec.side_files and not os.path.isdir(spec.side_files):
         raise InputError(f"There is no folder {spec.side_files}. Check `side_files`.")
     folder = spec.side_files or find_zoo_folder(path)
     record = read_zoo_folder(folder) if folder else ZooRecord()
