@@ -26,10 +26,12 @@ class Agent:
     zoo_env: str
     env: str
     network: dict
+    in_torch: bool = False
 
     @property
     def label(self):
-        return f"{self.algorithm} {'x'.join(map(str, self.network['net_arch']))}, {self.env}"
+        kind = "torch module" if self.in_torch else self.algorithm
+        return f"{kind} {'x'.join(map(str, self.network['net_arch']))}, {self.env}"
 
     def path(self, zoo):
         return zoo / self.algorithm.lower() / f"{self.zoo_env}_1" / f"{self.zoo_env}.zip"

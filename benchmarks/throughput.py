@@ -10,6 +10,7 @@ import statistics
 import sys
 import tempfile
 import zipfile
+from dataclasses import replace
 
 import torch
 from sb3_contrib import TQC
@@ -20,7 +21,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 import rlgauge
 from benchmarks import harness
 
-LEAST_OF_LIMIT, LEAST_TIMES_SB3 = 0.7, 2.5
+LEAST_OF_LIMIT, LEAST_TIMES_SB3, LEAST_IN_TORCH = 0.7, 2.5, 2.0
 SB3_SETTINGS = list(itertools.product([16, 64, 256], [1, 2]))  # Environments and torch threads.
 
 
@@ -54,6 +55,11 @@ def sb3_rate(model, env_id, envs, threads, seconds, **kwargs):
     return steps / elapsed
 
 
+def as_module(model):
+    """The greedy actor of a TQC model, as a plain torch module."""
+    return torch.nn.Sequential(model.actor.latent_pi, model.actor.mu, torch.nn.Tanh())
+
+
 def rlgauge_rate(path, env_id, episodes):
     with tempfile.TemporaryDirectory() as folder:
         results, seconds = harness.timed(
@@ -66,12 +72,13 @@ def measure(agent, path, seconds, repeats):
     recordings = harness.record_actions(path, agent.env, 64)
     length = statistics.mean(len(actions) for _, actions in recordings)
     model = sb3_model(agent, path)
+    policy = as_module(model) if agent.in_torch else path
     # Short episodes are enough to rank the settings.
     best = max(SB3_SETTINGS, key=lambda s: sb3_rate(model, agent.env, *s, 2, max_episode_steps=60))
     rounds = []
     for _ in range(repeats):  # In turns, so that a slow spell of the machine hits all three.
         before = harness.env_only_limit(agent.env, recordings, seconds / 4)
-        ours, took = rlgauge_rate(path, agent.env, round(before * seconds / length))
+        ours, took = rlgauge_rate(policy, agent.env, round(before * seconds / length))
         after = harness.env_only_limit(agent.env, recordings, seconds / 4)
         theirs = sb3_rate(model, agent.env, *best, seconds / 2)
         rounds.append(((before + after) / 2, ours, theirs, took))
@@ -86,6 +93,8 @@ def measure(agent, path, seconds, repeats):
         f"{of_limit:.0%} ({min(shares):.0%} to {max(shares):.0%})",
         f"{times_sb3:.2f} ({min(times):.1f} to {max(times):.1f})",
     ]
+    if agent.in_torch:
+        return row, times_sb3 >= LEAST_IN_TORCH
     return row, of_limit >= LEAST_OF_LIMIT and times_sb3 >= LEAST_TIMES_SB3
 
 
@@ -97,7 +106,7 @@ def main():
     arguments = parser.parse_args()
     measured = [
         measure(agent, agent.path(arguments.zoo), arguments.seconds, arguments.repeats)
-        for agent in harness.AGENTS
+        for agent in [*harness.AGENTS, replace(harness.AGENTS[-1], in_torch=True)]
         if arguments.only in agent.label
     ]
     print("Thousands of steps a second, as means. In brackets, the range of single rounds.\n")

@@ -17,6 +17,7 @@ import rlgauge
 from rlgauge.core.protocols import Spaces
 from rlgauge.policies.loading import load_policy
 from tests import envs
+from tests.support import context
 
 WIDE = spaces.Box(-100, 100, (1,), np.float32)
 
@@ -97,7 +98,7 @@ def running(path, **settings):
 
 def act(policy, observations):
     first = next(iter(observations.values())) if isinstance(observations, dict) else observations
-    return policy.act(observations, [policy.start(seed) for seed in range(len(first))])
+    return policy.act(observations, [policy.start(context(seed)) for seed in range(len(first))])
 
 
 class Payload:

@@ -1,13 +1,15 @@
 import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Read as Ray is imported, which loading an RLlib policy does too. See tests/ray_cluster.py.
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 # The suite runs on several processes, whose threads would only get in each other's way.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import hypothesis
 import pytest
 
-from tests.ray_cluster import ray_cluster  # noqa: F401
+from tests.ray_cluster import connected_ray, ray_cluster  # noqa: F401
 from tests.support import ROOT
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -36,3 +36,12 @@ def ray_cluster(tmp_path_factory):
         finally:
             ray.shutdown()
             cluster.shutdown()
+
+
+@pytest.fixture(scope="module")
+def connected_ray(ray_cluster):
+    """Building an RLlib Algorithm would otherwise start a Ray of its own."""
+    import ray
+
+    ray.init(address=ray_cluster.address, _node_ip_address="127.0.0.1", log_to_driver=False)
+    assert ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback

@@ -6,6 +6,7 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 
@@ -24,6 +25,11 @@ def codes(results):
 
 def message(results, code):
     return next(warning.message for warning in results.warnings if warning.code == code)
+
+
+def context(seed):
+    """Of an episode that has nothing but its seed and number."""
+    return SimpleNamespace(seed=seed, episode=seed, may_mask=False)
 
 
 def zero(observation):

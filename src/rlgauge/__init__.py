@@ -10,9 +10,8 @@ from rlgauge.core.errors import EpisodeError, Error, InputError, StoreError
 from rlgauge.core.version import __version__
 
 if TYPE_CHECKING:
-    from rlgauge.core.protocols import Metric, Step
+    from rlgauge.core.protocols import Context, Metric, Policy, Step, Trajectory
     from rlgauge.core.records import RunWarning
-    from rlgauge.metrics.custom import Trajectory
     from rlgauge.results.results import Results, load
     from rlgauge.results.summary import Estimate, Summary
     from rlgauge.runner.api import evaluate, run
@@ -21,11 +20,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ConditionSpec",
+    "Context",
     "EpisodeError",
     "Error",
     "Estimate",
     "InputError",
     "Metric",
+    "Policy",
     "PolicySpec",
     "Results",
     "RunWarning",
@@ -43,15 +44,17 @@ __all__ = [
 
 _HOMES = {
     "ConditionSpec": "suite.specs",
+    "Context": "core.protocols",
     "Estimate": "results.summary",
     "Metric": "core.protocols",
+    "Policy": "core.protocols",
     "PolicySpec": "suite.specs",
     "Results": "results.results",
     "RunWarning": "core.records",
     "Step": "core.protocols",
     "Suite": "suite.specs",
     "Summary": "results.summary",
-    "Trajectory": "metrics.custom",
+    "Trajectory": "core.protocols",
     "evaluate": "runner.api",
     "load": "results.results",
     "merge": "runner.merging",
@@ -61,8 +64,8 @@ _HOMES = {
 if not TYPE_CHECKING:  # A type checker that saw this would accept any name at all.
 
     def __getattr__(name: str) -> Any:
-        if name == "wrappers":
-            return importlib.import_module("rlgauge.wrappers")
+        if name in ("testing", "wrappers"):
+            return importlib.import_module(f"rlgauge.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'rlgauge' has no attribute {name!r}")
         return getattr(importlib.import_module(f"rlgauge.{_HOMES[name]}"), name)

@@ -4,6 +4,7 @@ A checkpoint's side files bring them by themselves. To add one yourself, name it
 policy's wrappers, as in "rlgauge.wrappers:PadObservation(size=111)".
 """
 
+from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
 import gymnasium
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from rlgauge.core.errors import InputError
 from rlgauge.core.protocols import Env
+from rlgauge.core.structures import is_image
 
 __all__ = ["FrameSkip", "FrameStack", "History", "PadObservation", "TimeFeature"]
 
@@ -143,28 +145,38 @@ class History(_VectorWrapper):
 
 
 class FrameStack(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Joins the last observations along their last axis, like SB3's VecFrameStack.
+    """Joins the last observations, like SB3's VecFrameStack. Each part of a Dict is stacked.
 
     Args:
         env: An environment with Box observations.
         size: How many, oldest first. Before the start they are zero.
+        axis: Along which. By default an image's channels, and the last axis of anything else.
     """
 
-    def __init__(self, env: Env, size: int) -> None:
+    def __init__(self, env: Env, size: int, axis: int | Mapping[str, int] | None = None) -> None:
         super().__init__(env)
-        space = env.observation_space
-        if not (isinstance(space, spaces.Box) and space.shape):
-            raise InputError(f"FrameStack needs Box observations, not {space}.")
-        dtype: Any = space.dtype
-        self._frames = np.zeros((size, *space.shape), dtype)
-        low, high = (np.concatenate([end] * size, axis=-1) for end in (space.low, space.high))
-        self.observation_space = spaces.Box(low, high, dtype=dtype)
+        whole = env.observation_space
+        parts: Any = whole.spaces if isinstance(whole, spaces.Dict) else {None: whole}
+        self._frames: dict[Any, tuple[NDArray[Any], int]] = {}
+        stacked = {}
+        for key, space in parts.items():
+            if not (isinstance(space, spaces.Box) and space.shape):
+                raise InputError(f"FrameStack needs Box observations, not {whole}.")
+            dtype: Any = space.dtype
+            along = axis[key] if isinstance(axis, Mapping) else axis
+            if along is None:
+                along = 0 if is_image(space) and not np.argmin(space.shape) else -1
+            self._frames[key] = np.zeros((size, *space.shape), dtype), along
+            low, high = (np.concatenate([end] * size, along) for end in (space.low, space.high))
+            stacked[key] = spaces.Box(low, high, dtype=dtype)
+        self.observation_space = stacked.get(None) or spaces.Dict(list(stacked.items()))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         """Starts an episode with an empty stack."""
-        self._frames[:] = 0
+        for frames, _ in self._frames.values():
+            frames[:] = 0
         observation, info = self.env.reset(seed=seed, options=options)
         return self._observe(observation), info
 
@@ -173,9 +185,12 @@ class FrameStack(gymnasium.Wrapper[Any, Any, Any, Any]):
         observation, reward, terminated, truncated, info = self.env.step(action)
         return self._observe(observation), reward, terminated, truncated, info
 
-    def _observe(self, observation: Any) -> NDArray[Any]:
-        _push(self._frames, observation)
-        return np.concatenate(self._frames, axis=-1)
+    def _observe(self, observation: Any) -> Any:
+        stacked = {}
+        for key, (frames, axis) in self._frames.items():
+            _push(frames, observation if key is None else observation[key])
+            stacked[key] = np.concatenate(frames, axis)
+        return stacked.get(None, stacked)
 
 
 class FrameSkip(gymnasium.Wrapper[Any, Any, Any, Any]):

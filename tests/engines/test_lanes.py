@@ -19,19 +19,20 @@ from rlgauge.environments.task import open_task
 from rlgauge.metrics.measures import read_measures
 from rlgauge.policies.random import RandomAgent
 from tests import envs
-from tests.support import codes, column, message, zero
+from tests.support import codes, column, context, message, zero
 
 
 class Steering:
     """A batched policy for Walk that has a memory and a random stream."""
 
     reads = envs.Walk().observation_space
+    batching = "invariant"
 
     def __init__(self):
         self.batches = []
 
-    def start(self, seed):
-        return {"noise": np.random.default_rng(seed + 1), "previous": 0.0}
+    def start(self, context):
+        return {"noise": np.random.default_rng(context.seed + 1), "previous": 0.0}
 
     def act(self, observations, states):
         self.batches.append(len(states))
@@ -45,7 +46,7 @@ def steer(observation, state):
 
 def one_episode(seed, longest, max_steps, gamma):
     """The obvious loop."""
-    env, state = envs.Walk(longest=longest), Steering().start(seed)
+    env, state = envs.Walk(longest=longest), Steering().start(context(seed))
     observation, _ = env.reset(seed=seed)
     total, discounted, discount, length, cost, flags = 0.0, 0.0, 1.0, 0, 0.0, []
     while True:
@@ -317,7 +318,7 @@ def test_a_wrapper_of_the_condition_does_change_the_result():
 
 def test_random_draws_uniformly():
     policy = RandomAgent().build(Spaces(None, spaces.Box(np.float32([0, -4]), np.float32([1, 4]))))
-    stream = policy.start(0)
+    stream = policy.start(context(0))
     actions = np.array([policy.act(None, [stream])[0] for _ in range(20_000)])
     expected = [[0, -4], [0.25, -2], [0.5, 0], [1, 4]]
     np.testing.assert_allclose(np.quantile(actions, [0, 0.25, 0.5, 1], axis=0), expected, atol=0.08)

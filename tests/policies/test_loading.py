@@ -1,7 +1,6 @@
-import gymnasium as gym
+import sys
+
 import pytest
-import torch
-from stable_baselines3 import PPO
 
 import rlgauge
 from tests import envs
@@ -53,8 +52,7 @@ def test_a_checkpoint_by_its_path_with_or_without_suffix_or_by_its_folder(source
         (lambda: 5, "is a int. Give a checkpoint's path"),
         (list, "at least one policy"),
         (lambda: lambda a, b: 0, r"takes \(a, b\), but it is called with one observation"),
-        (lambda: torch.nn.Linear(1, 1), "function from one NumPy observation"),
-        (lambda: PPO("MlpPolicy", gym.make("CartPole-v1")), "Save the model"),
+        (lambda: "s3://bucket/model.zip", "No installed loader knows"),
     ],
 )
 def test_a_bad_policy_is_explained(make, expected):
@@ -72,3 +70,23 @@ def test_a_wrapper_that_raises_or_returns_nothing_is_found_before_any_episode():
 def test_a_normalizer_that_no_policy_can_use_is_warned_about():
     results = rlgauge.evaluate(zero, envs.Count, normalizer=EXAMPLE.with_name("vecnormalize.pkl"))
     assert "option-unused" in codes(results)
+
+
+@pytest.mark.parametrize(
+    ("source", "missing", "remedy"),
+    [
+        ("policy.pt", "torch", "pip install torch"),
+        ("rllib", "ray", r"pip install 'ray\[rllib\]' torch"),
+        ("hf://org/repo", "huggingface_hub", "pip install huggingface-hub"),
+    ],
+)
+def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch, source, missing, remedy):
+    import torch
+
+    monkeypatch.chdir(tmp_path)
+    torch.save(torch.nn.Identity(), "policy.pt")
+    (tmp_path / "rllib/learner_group/learner/rl_module").mkdir(parents=True)
+    (tmp_path / "rllib/class_and_ctor_args.pkl").touch()
+    monkeypatch.setitem(sys.modules, missing, None)
+    with pytest.raises(rlgauge.InputError, match=remedy):
+        rlgauge.evaluate(source, envs.Count, trust=True)

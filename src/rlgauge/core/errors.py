@@ -1,7 +1,14 @@
 """The errors that rlgauge raises."""
 
 import difflib
-from collections.abc import Iterable
+import importlib.util
+import sys
+from collections.abc import Iterable, Mapping
+
+BARE_WEIGHTS = (
+    "a state dict, which has the weights but not the network that they belong to. Make the module, "
+    "call its `load_state_dict` and give that, or name a function that does as file.py:make()."
+)
 
 
 class Error(Exception):
@@ -25,6 +32,21 @@ def describe(error: BaseException) -> str:
     if isinstance(error, Error):
         return str(error)
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def require(module: str, requirement: str, purpose: str) -> None:
+    """Raises InputError, with the command that installs it, unless a module can be imported."""
+    if sys.modules.get(module) is None and importlib.util.find_spec(module) is None:
+        raise InputError(
+            f"{purpose} needs {module}, which is not installed. Run: pip install {requirement}"
+        )
+
+
+def holds_tensors(value: object) -> bool:
+    """Whether a value is a state dict, or a trainer's checkpoint with one inside."""
+    return isinstance(value, Mapping) and any(
+        hasattr(item, "requires_grad") or holds_tensors(item) for item in value.values()
+    )
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -1,17 +1,23 @@
 """The contracts between policies, metrics and the engines that run them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias
 
 import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+from rlgauge.core.records import RunWarning
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
 Space: TypeAlias = gymnasium.Space[Any]
 
 #: "invariant": a row's action does not depend on the batch, so any episodes may share a call.
+#: "sensitive": rows are independent but for rounding, so every call has the same width, and
+#: episode k is always in row k mod width.
 #: "opaque": nothing is known, so episodes run one at a time with the global generators seeded.
-Batching = Literal["invariant", "opaque"]
+Batching = Literal["invariant", "sensitive", "opaque"]
 
 
 @dataclass(frozen=True)
@@ -22,36 +28,91 @@ class Spaces:
     action: Space | None
 
 
+@dataclass(frozen=True)
+class Trajectory:
+    """An episode of T steps, whole or so far.
+
+    Attributes:
+        observations: T + 1 of them, from the reset on.
+        actions: T of them.
+        rewards: T of them.
+        infos: T of them, one for each step.
+    """
+
+    observations: list[Any] = field(default_factory=list)
+    actions: list[Any] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+    infos: list[Mapping[str, Any]] = field(default_factory=list)
+
+
+class Context(Protocol):
+    """What a policy may know of an episode besides the observation. It follows the episode.
+
+    Attributes:
+        seed: The episode's seed, from which all the policy's randomness must come.
+        episode: The episode's number.
+        may_mask: False if `mask` is sure to return None all episode.
+    """
+
+    seed: int
+    episode: int
+    may_mask: bool
+
+    @property
+    def reward(self) -> float:
+        """What the last action earned: 0 before the first."""
+
+    @property
+    def info(self) -> Mapping[str, Any]:
+        """What came with the current observation."""
+
+    def mask(self) -> NDArray[np.bool_] | None:
+        """Returns which actions are legal now, with several choices side by side, or None."""
+
+    def keep_history(self) -> Trajectory:
+        """Returns a record that grows with the episode. Call it in `start`."""
+
+    def copy_env(self) -> Env:
+        """Returns an environment in the current state, whose random draws are its own."""
+
+
 class Policy(Protocol):
-    """Acts for many episodes at once, and never learns."""
+    """Acts for many episodes at once, and never learns.
+
+    One that is a context manager is entered around each stretch of episodes that it runs.
+    """
+
+    @property
+    def batching(self) -> Batching:
+        """How its episodes may be batched."""
 
     @property
     def reads(self) -> Space | None:
         """The space in which `act` wants observations stacked, or None for a list of them."""
 
-    def start(self, seed: int) -> Any:
+    def start(self, context: Context, /) -> Any:
         """Returns the state of a new episode: its memory and its random stream."""
 
-    def act(self, observations: Any, states: Sequence[Any]) -> Any:
+    def act(self, observations: Any, states: Sequence[Any], /) -> Any:
         """Returns a list or an array of the B episodes' actions, and advances their states.
 
         If it raises it must leave the states alone, because the engine then asks for each
-        episode separately to find the one at fault.
+        episode separately to find the one at fault. In a "sensitive" policy's batch, the rows
+        that only fill the width have None as their state.
         """
 
 
 class Agent(Protocol):
     """A loaded policy in a form that can be pickled and sent to a worker."""
 
-    @property
-    def batching(self) -> Batching:
-        """How its episodes may be batched."""
-
     def adapt(self, env: Env) -> Env:
         """Puts an environment behind the wrappers that the policy was trained behind."""
 
-    def check(self, spaces: Spaces) -> list[str]:
-        """Raises InputError if the policy cannot act in these spaces. Returns lesser misfits."""
+    def check(self, spaces: Spaces) -> list[RunWarning]:
+        """Raises InputError if the policy cannot act in these spaces. Returns lesser doubts.
+
+        Their messages are clauses about "it", to which the policy's name is added.
+        """
 
     def build(self, spaces: Spaces) -> Policy:
         """Returns the running policy, for spaces that passed `check`."""

@@ -3,9 +3,11 @@
 import copy
 import math
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 _IMMUTABLE = (int, float, str, bytes, np.generic, type(None))
 
@@ -25,6 +27,47 @@ def detached(value: Any) -> Any:
         items = map(detached, value)
         return value._make(items) if hasattr(value, "_make") else tuple(items)
     return value  # Some other object, perhaps a whole simulator: not ours to copy.
+
+
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    """Applies a function to each leaf of nested dicts and tuples."""
+    if isinstance(value, dict):
+        return {key: mapped(function, item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(mapped(function, item) for item in value)
+    return function(value)
+
+
+def stacked(values: list[Any]) -> Any:
+    """Joins values of one structure into that structure of arrays, along a new first axis."""
+    if isinstance(values[0], dict):
+        return {key: stacked([value[key] for value in values]) for key in values[0]}
+    if isinstance(values[0], tuple):
+        return tuple(stacked(list(parts)) for parts in zip(*values, strict=True))
+    return np.stack(values)
+
+
+def as_numpy(value: Any) -> Any:
+    """Returns a torch tensor, on whatever device, as an array, and anything else as it is."""
+    if not hasattr(value, "detach"):
+        return value
+    value = value.detach().cpu()
+    return (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy()
+
+
+def holds_floats(space: Any) -> bool:
+    """Whether a space's values are floating-point numbers."""
+    return bool(np.issubdtype(space.dtype, np.floating))
+
+
+def is_image(space: object) -> bool:
+    """Whether a space holds images in Stable-Baselines3's sense."""
+    return (
+        isinstance(space, spaces.Box)
+        and len(space.shape) == 3
+        and space.dtype == np.uint8
+        and bool((space.low == 0).all() and (space.high == 255).all())
+    )
 
 
 def is_finite(value: Any) -> bool:

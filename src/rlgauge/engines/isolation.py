@@ -18,7 +18,7 @@ def run_episodes(rollout: Rollout, episodes: Sequence[Episode]) -> Iterator[Repo
     otherwise every episode without a row starts again, alone and with the generators seeded.
     """
     borrowed = any(c.task.lifetime == "borrowed" for c in rollout.conditions.values())
-    alone = borrowed or rollout.traceable or rollout.agent.batching == "opaque"
+    alone = borrowed or rollout.traceable or rollout.policy.batching == "opaque"
     unreported = dict.fromkeys(episodes)
     while unreported:
         seed_global_generators(_MARK)

@@ -4,21 +4,25 @@ Many episodes are alive at once, one to a lane. The policy is called once for al
 lane takes the next episode as soon as its own has ended.
 """
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
 from typing import Any
 
 import numpy as np
 
+from rlgauge.core.errors import InputError
 from rlgauge.core.global_state import seed_global_generators
-from rlgauge.core.protocols import Agent, Policy
+from rlgauge.core.protocols import Agent, Env, Policy
 from rlgauge.core.records import Episode, Failure, Report, Row
 from rlgauge.engines.batches import allocate, check_size
 from rlgauge.engines.condition import Condition
+from rlgauge.engines.context import LaneContext
 from rlgauge.engines.instances import Instances, Loan
 from rlgauge.engines.meter import Meter, meter_for
+from rlgauge.engines.queue import Queue
 from rlgauge.engines.width import Stopwatch, even_width
 
 #: Seconds between reports. One is due after any step, so silence means that a step has hung.
@@ -58,6 +62,7 @@ class _Lane:
     episode: Episode
     loan: Loan
     meter: Meter
+    context: LaneContext
     step: Callable[[Any], Any]
     started: float
     failure: Failure | None = None
@@ -78,10 +83,13 @@ class Lanes:
     def __init__(self, rollout: Rollout, episodes: Sequence[Episode], alone: bool) -> None:
         self.interrupted = False
         self._rollout = rollout
-        self._waiting = deque(episodes)
+        rows = getattr(rollout.policy, "width", None)
+        self._waiting = Queue(episodes, rows)
         self._alone = alone
-        self._stopwatch = None if alone or rollout.lanes else Stopwatch(rollout.policy)
+        self._stopwatch = None if alone or rollout.lanes or rows else Stopwatch(rollout.policy)
         self._width = 1 if alone else even_width(len(episodes), rollout.lanes or 1)
+        if rows and not alone:
+            self._width = min(rows, rollout.lanes or rows, len(episodes))
         # Row i of the batch and entry i of the states belong to live lane i.
         self._live: list[_Lane] = []
         self._states: list[Any] = []
@@ -103,7 +111,8 @@ class Lanes:
         try:
             while self._waiting or self._live:
                 if self._waiting and len(self._live) < self._width:
-                    self._start(self._waiting.popleft())
+                    if episode := self._waiting.take():
+                        self._start(episode)
                 else:
                     yield from self._advance()
                     if self._stopwatch and (lanes := self._stopwatch.verdict()):
@@ -131,10 +140,14 @@ class Lanes:
             meter = meter_for(loan.env, condition, episode)
             env = rollout.agent.adapt(meter)
             where = "in reset"
-            observation, _ = env.reset(seed=episode.seed)
+            observation, info = env.reset(seed=episode.seed)
             check_size(self._batch, observation)
             self._batch[len(self._live)] = observation
-            state = rollout.policy.start(episode.seed)
+            plain = condition.task.is_stock and not rollout.foreign_adapter
+            remake = partial(self._remake, condition, episode)
+            context = LaneContext(env, episode, observation, info, plain, remake)
+            where = "in the policy at the start"
+            state = rollout.policy.start(context)
         except BaseException as error:
             if loan:
                 rollout.instances.take_back(loan, sound=False)
@@ -142,8 +155,17 @@ class Lanes:
                 raise
             self._record(Row(episode, 0.0, Failure.of(error, where)))
         else:
-            self._live.append(_Lane(episode, loan, meter, env.step, self._lane_clock))
+            self._live.append(_Lane(episode, loan, meter, context, context.step, self._lane_clock))
             self._states.append(state)
+
+    def _remake(self, condition: Condition, episode: Episode) -> Env:
+        """Returns another instance for an episode, as the policy would meet it."""
+        if condition.task.lifetime == "borrowed":
+            raise InputError(
+                "The environment cannot be copied, nor made again as it is one instance. Give its "
+                "id or a factory"
+            )
+        return self._rollout.agent.adapt(meter_for(condition.task.make(), condition, episode))
 
     def _advance(self) -> Iterator[Report]:
         """Steps the live lanes until an episode ends, or just once while they are being timed."""
@@ -163,7 +185,8 @@ class Lanes:
                 turns = [turn for turn in turns if turn[0] not in ended]
             for row, lane, action in turns:
                 try:
-                    batch[row] = lane.step(action)[0]
+                    lane.context.last = last = lane.step(action)
+                    batch[row] = last[0]
                     if lane.meter.done:
                         ended.append(row)
                 except _FAULTS as error:
@@ -228,10 +251,11 @@ class Lanes:
         self._rollout.instances.take_back(lane.loan, sound=result.failure is None)
 
     def _record(self, row: Row) -> None:
+        self._waiting.release(row.episode)
         earlier = self._first_failures.pop(row.episode, None) if self._first_failures else None
         if row.failure and self._rollout.retry and not earlier:
             self._first_failures[row.episode] = row.failure
-            self._waiting.appendleft(row.episode)
+            self._waiting.put_back(row.episode)
             return
         if earlier and not row.failure:
             self._recovered.append(earlier.reason)

@@ -50,8 +50,8 @@ def find_spec(env_id: str) -> tuple[EnvSpec, list[RunWarning]]:
     usable = [spec.id for spec in gymnasium.registry.values() if not _is_tombstone(spec)]
     near = f" Did you mean {family[-1].id!r}?" if family else suggest(env_id, usable)
     raise InputError(
-        f"There is no environment {env_id!r}.{near} If a module of yours registers it, write "
-        f"module:{env_id} or file.py:{env_id}."
+        f"There is no environment {env_id!r}.{near} If a module of yours registers it, with "
+        f"Gymnasium or with RLlib, give `env` as module:{env_id} or file.py:{env_id}."
     )
 
 

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from rlgauge.core.errors import InputError
 from rlgauge.core.protocols import Env, Space
 from rlgauge.core.seeds import stream
-from rlgauge.core.structures import detached
+from rlgauge.core.structures import detached, holds_floats
 from rlgauge.suite.perturb import Perturb
 
 _Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
@@ -68,7 +68,7 @@ class _ObservationNoise(_Seeded):
         if isinstance(space, spaces.Box):
             noisy = value + self._deviation * self._generator.standard_normal(space.shape)
             # A sensor may read past the range of what it measures, but a pixel cannot.
-            return noisy.astype(space.dtype) if space.dtype.kind == "f" else _within(noisy, space)
+            return noisy.astype(space.dtype) if holds_floats(space) else _within(noisy, space)
         if isinstance(space, spaces.Dict):
             return {key: self._noisy(part, value[key]) for key, part in space.spaces.items()}
         if isinstance(space, spaces.Tuple):
@@ -155,7 +155,7 @@ def _check_size(name: str, size: Any, box: spaces.Box) -> None:
 
 
 def _within(values: Any, box: spaces.Box) -> Any:
-    values = values if box.dtype.kind == "f" else np.rint(values)
+    values = values if holds_floats(box) else np.rint(values)
     return np.minimum(np.maximum(values, box.low), box.high).astype(box.dtype)
 
 

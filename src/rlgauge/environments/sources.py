@@ -1,8 +1,9 @@
-"""The three things that a user may give as an environment: an id, a factory or an instance."""
+"""What a user may give as an environment: an id, a factory, a creator or an instance."""
 
 import dataclasses
 import functools
 import pickle
+import sys
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
@@ -124,11 +125,49 @@ class Borrowed:
         return self.identity
 
 
-Source = Registered | Factory | Borrowed
+@dataclass(frozen=True)
+class Created:
+    """An environment that a creator of RLlib's kind makes from one config.
+
+    Attributes:
+        creator: The class or function.
+        name: Its registered name, or its own.
+        kwargs: The config.
+        sha256: The hash of the checkpoint's file, for a creator that exists only there.
+    """
+
+    creator: Any
+    name: str
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    sha256: str | None = None
+
+    def load(self) -> Any:
+        """Returns the creator."""
+        return self.creator
+
+    def make(self) -> Env:
+        """Returns a new instance, as RLlib's local runner would."""
+        from ray.rllib.env.env_context import EnvContext
+
+        return modernized(
+            self.creator(EnvContext(dict(self.kwargs), worker_index=0, num_workers=0))
+        )
+
+    def describe(self) -> dict[str, Any]:
+        """Returns the identity."""
+        file = defining_file(self.creator)
+        code = content_hash(file.read_bytes()) if file else self.sha256 or in_memory(self.creator)
+        kwargs = {"kwargs": plain(self.kwargs), **model_files(self.kwargs)}
+        return {"creator": self.name, "code": code, **kwargs}
+
+
+Source = Registered | Factory | Created | Borrowed
 
 
 def find_source(given: Any, kwargs: Mapping[str, Any]) -> tuple[Source, list[RunWarning]]:
     """Works out what the user gave, without making an instance."""
+    if isinstance(given, Created):
+        return dataclasses.replace(given, kwargs=kwargs), []
     if isinstance(given, EnvSpec):
         return Registered(_configured(given, kwargs)), []
     if isinstance(given, str) and not is_reference(given):
@@ -136,11 +175,15 @@ def find_source(given: Any, kwargs: Mapping[str, Any]) -> tuple[Source, list[Run
         module = Module.find(module_name) if module_name else None
         if module:
             module.load()
+        if creator := _creator(env_id):
+            return Created(creator, env_id, kwargs), []
         spec, warnings = find_spec(env_id)
         return Registered(_configured(spec, kwargs), module), warnings
 
     code = reference(given)
     if code.module and not hasattr(code.module.load(), code.name.partition(".")[0]):
+        if creator := _creator(code.name):
+            return Created(creator, code.name, kwargs), []
         with suppress(KeyError):  # An id without a version looks like an attribute.
             return Registered(_configured(gymnasium.registry[code.name], kwargs), code.module), []
     value = code.get()
@@ -154,6 +197,14 @@ def find_source(given: Any, kwargs: Mapping[str, Any]) -> tuple[Source, list[Run
         )
     name = getattr(getattr(value, "spec", None), "id", None)
     return Borrowed(env, name or name_of(getattr(value, "unwrapped", value)), code.describe()), []
+
+
+def _creator(name: str) -> Any:
+    """Returns what `ray.tune.register_env` was given under a name, if anything."""
+    tune = sys.modules.get("ray.tune.registry")
+    if tune and tune._global_registry.contains(tune.ENV_CREATOR, name):
+        return tune._global_registry.get(tune.ENV_CREATOR, name)
+    return None
 
 
 def _configured(spec: EnvSpec, kwargs: Mapping[str, Any]) -> EnvSpec:

@@ -1,29 +1,12 @@
 """The user's own metrics: a class that folds steps, or a function of a whole episode."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from rlgauge.core.protocols import Metric, Step
+from rlgauge.core.protocols import Metric, Step, Trajectory
 from rlgauge.core.references import Reference
 from rlgauge.metrics.info import number
-
-
-@dataclass(frozen=True)
-class Trajectory:
-    """A whole episode of T steps, as the environment gave it.
-
-    Attributes:
-        observations: T + 1 of them, from the reset to the end.
-        actions: T of them.
-        rewards: T of them.
-        infos: T of them, one for each step.
-    """
-
-    observations: list[Any] = field(default_factory=list)
-    actions: list[Any] = field(default_factory=list)
-    rewards: list[float] = field(default_factory=list)
-    infos: list[Mapping[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

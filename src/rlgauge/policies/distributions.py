@@ -6,48 +6,64 @@ number of outputs.
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+
+from rlgauge.core.errors import InputError
 
 Array = NDArray[Any]
 #: What a network's second output holds: the log of the deviation, the variance, or nothing.
 Spread = Literal["log", "variance", "none"]
 
 
-class Distribution(Protocol):
-    """A family of distributions over actions."""
+class Distribution:
+    """A family of distributions over actions. This one has no noise and knows no masks."""
 
     def greedy(self, center: Array) -> Array:
         """Returns the B likeliest actions, for outputs of shape [B, A]."""
+        raise NotImplementedError
 
     def noise(self, generator: np.random.Generator, steps: int) -> Array:
         """Draws what `sample` needs, with one row for each of some steps."""
+        return np.zeros(steps)
 
     def sample(self, center: Array, spread: Array | None, noise: Array) -> Array:
         """Returns B sampled actions, for outputs of shape [B, A] and B rows of noise."""
+        return self.greedy(center)
+
+    def is_usable(self, center: Array) -> bool:
+        """Whether outputs that are not all finite still have a meaning."""
+        return False
+
+    def masked(self, center: Array, masks: Array) -> Array:
+        """Returns outputs under which no illegal action is taken."""
+        return center
 
 
-@dataclass(frozen=True)
-class Categorical:
+@dataclass(frozen=True, eq=False)
+class Categorical(Distribution):
     """Logits for one choice, or side by side for several.
 
     Attributes:
         sizes: The number of options in each choice.
         shape: The shape of an action: () for one choice.
+        start: The action that each choice's first option stands for.
     """
 
     sizes: tuple[int, ...]
     shape: tuple[int, ...] = ()
+    start: Array | None = None
 
     def greedy(self, center: Array) -> Array:
         """Returns the option with the highest logit in each choice."""
         if not self.shape:
-            return np.asarray(center.argmax(axis=1))
-        choices = np.split(center, np.cumsum(self.sizes[:-1], dtype=int), axis=1)
-        actions = np.stack([choice.argmax(axis=1) for choice in choices], axis=1)
-        return actions.reshape(-1, *self.shape)
+            actions = np.asarray(center.argmax(axis=1))
+        else:
+            best = [choice.argmax(axis=1) for choice in self.split(center)]
+            actions = np.stack(best, axis=1).reshape(-1, *self.shape)
+        return actions if self.start is None else actions + self.start
 
     def noise(self, generator: np.random.Generator, steps: int) -> Array:
         """Draws Gumbel noise, under which the highest logit is distributed as the softmax."""
@@ -57,49 +73,83 @@ class Categorical:
         """Draws an option in each choice."""
         return self.greedy(center + noise)
 
+    def is_usable(self, center: Array) -> bool:
+        """A logit of minus infinity only rules its option out."""
+        return all(np.isfinite(choice.max(axis=1)).all() for choice in self.split(center))
+
+    def masked(self, center: Array, masks: Array) -> Array:
+        """Rules the illegal options out."""
+        center = np.where(masks, center, -np.inf)
+        if not self.is_usable(center):
+            raise InputError("The policy gives no legal action any chance")
+        return center
+
+    def split(self, center: Array) -> list[Array]:
+        """Returns the columns of each choice."""
+        return np.split(center, np.cumsum(self.sizes[:-1], dtype=int), axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class EpsilonGreedy(Categorical):
+    """Action values. With probability `epsilon` a sampled action is uniform instead of best."""
+
+    epsilon: float = 0.0
+
+    def noise(self, generator: np.random.Generator, steps: int) -> Array:
+        """Draws where among the legal actions each step explores, or -1 where it does not."""
+        return np.where(generator.random(steps) < self.epsilon, generator.random(steps), -1)
+
+    def sample(self, center: Array, spread: Array | None, noise: Array) -> Array:
+        """Returns the exploring action where there is one, and the best elsewhere."""
+        legal = np.isfinite(center).cumsum(axis=1)
+        exploring = (legal > noise[:, None] * legal[:, -1:]).argmax(axis=1)
+        return np.where(noise < 0, self.greedy(center), exploring)
+
 
 @dataclass(frozen=True)
-class Bernoulli:
-    """A logit for each of some switches."""
+class Bernoulli(Distribution):
+    """A logit for each of some switches, in the shape of an action."""
 
-    size: int
+    shape: tuple[int, ...]
 
     def greedy(self, center: Array) -> Array:
         """Turns on each switch that is likelier on than off."""
-        return (center > 0).astype(np.int8)
+        return (center > 0).astype(np.int8).reshape(-1, *self.shape)
 
     def noise(self, generator: np.random.Generator, steps: int) -> Array:
         """Draws logistic noise, under which a logit is positive with probability sigmoid(logit)."""
-        return generator.logistic(size=(steps, self.size))
+        return generator.logistic(size=(steps, int(np.prod(self.shape))))
 
     def sample(self, center: Array, spread: Array | None, noise: Array) -> Array:
         """Draws each switch."""
         return self.greedy(center + noise)
 
+    def is_usable(self, center: Array) -> bool:
+        """An infinite logit is a certainty."""
+        return not np.isnan(center).any()
 
-@dataclass(frozen=True)
-class EpsilonGreedy:
-    """Action values. With probability `epsilon` a sampled action is uniform instead of best."""
-
-    size: int
-    epsilon: float
-
-    def greedy(self, center: Array) -> Array:
-        """Returns the action of the highest value."""
-        return np.asarray(center.argmax(axis=1))
-
-    def noise(self, generator: np.random.Generator, steps: int) -> Array:
-        """Draws the exploring action of each step, or -1 where there is none."""
-        explores = generator.random(steps) < self.epsilon
-        return np.where(explores, generator.integers(self.size, size=steps), -1)
-
-    def sample(self, center: Array, spread: Array | None, noise: Array) -> Array:
-        """Returns the exploring action where there is one, and the best elsewhere."""
-        return np.where(noise < 0, self.greedy(center), noise)
+    def masked(self, center: Array, masks: Array) -> Array:
+        """A mask has two entries for each switch: whether off is legal, and whether on is."""
+        return np.where(masks[:, 1::2], np.where(masks[:, ::2], center, np.inf), -np.inf)
 
 
 @dataclass(frozen=True, eq=False)
-class Gaussian:
+class Given(Distribution):
+    """The actions themselves.
+
+    Attributes:
+        shape: That of an action, or None to leave them as they are.
+    """
+
+    shape: tuple[int, ...] | None = None
+
+    def greedy(self, center: Array) -> Array:
+        """Returns the actions."""
+        return center if self.shape is None else center.reshape(len(center), *self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussian(Distribution):
     """The mean of independent normal variables, which are then brought within bounds.
 
     Attributes:

@@ -1,12 +1,50 @@
 """Whether an environment's spaces are those that a network was trained on."""
 
+import copy
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces as kinds
 
-from rlgauge.core.protocols import Space
+from rlgauge.core.errors import InputError
+from rlgauge.core.protocols import Space, Spaces
+from rlgauge.core.records import RunWarning
+from rlgauge.core.structures import holds_floats
 from rlgauge.core.text import shorten
+from rlgauge.policies.network import channels_last, parts_of
+
+
+def masked_key(space: Space | None) -> str | None:
+    """Returns the key of the observation proper, in a Dict that only adds an action mask to it."""
+    keys = set(space.spaces) if isinstance(space, kinds.Dict) else set()
+    return (keys - {"action_mask"}).pop() if len(keys) == 2 and "action_mask" in keys else None
+
+
+def as_trained(trained: Space, offered: Space) -> Space:
+    """Returns the space in which a network sees an environment's, with the channels first."""
+    wanted = parts_of(trained)
+    parts: Any = {
+        key: wanted[key] if key in wanted and channels_last(wanted[key], part) else part
+        for key, part in parts_of(offered).items()
+    }
+    return parts[None] if None in parts else kinds.Dict(list(parts.items()))
+
+
+def example(space: Space, generator: np.random.Generator, rows: int) -> Any:
+    """Returns a batch of observations of an ordinary size, in which every action is legal."""
+    if isinstance(space, kinds.Dict):
+        parts = {key: example(part, generator, rows) for key, part in space.spaces.items()}
+        return {key: np.ones_like(v) if key == "action_mask" else v for key, v in parts.items()}
+    if isinstance(space, kinds.Tuple):
+        return tuple(example(part, generator, rows) for part in space.spaces)
+    if isinstance(space, kinds.Box) and holds_floats(space):
+        values = generator.standard_normal((rows, *space.shape))
+        return np.clip(values, space.low, space.high).astype(space.dtype)
+    twin = copy.deepcopy(space)
+    twin.seed(int(generator.integers(2**31)))
+    return np.stack([twin.sample() for _ in range(rows)])
 
 
 def outline(space: Space | None) -> str:
@@ -52,3 +90,50 @@ def _bounds(box: Any) -> str:
         for end in (box.low, box.high)
     )
     return f"[{', '.join(ends)}]"
+
+
+@dataclass(frozen=True)
+class TrainedSpaces:
+    """The spaces that a checkpoint records.
+
+    Attributes:
+        observation: What its network saw.
+        action: What it acted in.
+        advice: What to try when the observations do not fit.
+    """
+
+    observation: Space
+    action: Space
+    advice: str = ""
+
+    def key_in(self, offered: Space | None) -> str | None:
+        """Returns the part of an observation that the network takes, if the rest is a mask."""
+        return None if isinstance(self.observation, kinds.Dict) else masked_key(offered)
+
+    def check(self, spaces: Spaces) -> list[RunWarning]:
+        """Requires the same kinds and sizes, and doubts other bounds."""
+        offered: Any = spaces.observation
+        if offered is not None:
+            key = self.key_in(offered)
+            offered = as_trained(self.observation, offered[key] if key else offered)
+        inputs = misfit("observations", self.observation, offered)
+        outputs = misfit("actions", self.action, spaces.action)
+        if inputs or outputs:
+            advice = (not outputs and (self.advice or _stacking(self.observation, offered))) or (
+                "Check the environment's id and version, and give the policy any wrappers that it "
+                "was trained behind (`policy_wrappers`)."
+            )
+            both = "; ".join(filter(None, [inputs, outputs]))
+            raise InputError(f"{both[0].upper()}{both[1:]}. {advice}")
+        differs = other_bounds(self.action, spaces.action)
+        return [RunWarning("env-differs", differs)] if differs else []
+
+
+def _stacking(trained: Space, offered: Space) -> str:
+    wanted, given = (math.prod(space.shape or ()) for space in (trained, offered))
+    if not (isinstance(trained, kinds.Box) and 1 < wanted / given <= 16) or wanted % given:
+        return ""
+    return (
+        f"If it was trained on a stack of {wanted // given} frames, set `frame_stack`. Otherwise "
+        "check the environment's id and version, and the policy's wrappers (`policy_wrappers`)."
+    )

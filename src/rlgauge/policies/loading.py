@@ -1,44 +1,94 @@
-"""Finds the right loader for whatever the user calls a policy."""
+"""From whatever the user calls a policy to a loaded one."""
 
+import glob
 import os
-from dataclasses import dataclass, replace
+import re
+from dataclasses import replace
 from pathlib import Path
 
-from rlgauge.core.errors import InputError, suggest
+from rlgauge.core.errors import InputError
 from rlgauge.core.paths import user_path
-from rlgauge.core.protocols import Agent, Batching, Env, Policy, Spaces
-from rlgauge.core.references import Reference, is_reference, reference
-from rlgauge.policies.callables import CallableAgent
+from rlgauge.core.references import is_reference, reference
+from rlgauge.policies import hub
+from rlgauge.policies.agents import Adapted
+from rlgauge.policies.choosing import masking
 from rlgauge.policies.loaded import LoadedPolicy
+from rlgauge.policies.objects import load_code, load_object
+from rlgauge.policies.paths import load_path
+from rlgauge.policies.plugins import ask_loaders
 from rlgauge.policies.random import RandomAgent
-from rlgauge.policies.sb3.loader import load_checkpoint
+from rlgauge.policies.rllib.layout import tune_checkpoints
+from rlgauge.policies.sb3.assembly import normalizing
+from rlgauge.policies.sb3.normalizer import load_normalizers
+from rlgauge.suite.expansion import expand_policy, is_pattern
 from rlgauge.suite.specs import PolicySpec
+
+
+def find_policies(spec: PolicySpec) -> list[tuple[PolicySpec, str | None]]:
+    """Returns the policies that a source stands for, with names for those of a set."""
+    name = None
+    if hub.is_hub_address(spec.source):
+        folder, within = hub.download(spec.source)
+        root = Path(glob.escape(str(folder))) if is_pattern(folder / within) else folder
+        name = Path(within).stem or spec.source.split("/")[3].partition("@")[0]
+        spec = spec.model_copy(update={"source": root / within})
+    if not (is_path(spec.source) and os.path.isdir(folder := user_path(spec.source))):
+        return [(found, own or name) for found, own in expand_policy(spec)]
+    policies: list[tuple[PolicySpec, str | None]] = []
+    for path, labels in tune_checkpoints(folder):
+        within = path.relative_to(folder).as_posix()
+        update = {key: value for key, value in labels.items() if getattr(spec, key) is None}
+        update |= {"source": path, "name": spec.name and f"{spec.name}/{within}"}
+        policies.append((spec.model_copy(update=update), _short(within)))
+    return policies or [(spec, name)]
+
+
+def _short(within: str) -> str:
+    """Tune ends a trial's name in its settings and the time, which its id makes needless."""
+    return re.sub(r"(_[0-9a-f]{5}_\d{5})_.*/", r"\1/", within)
 
 
 def load_policy(spec: PolicySpec, trust: bool) -> LoadedPolicy:
     """Loads a policy whose spec already holds the run's defaults."""
+    loaded = _load(spec, trust)
+    identity = dict(loaded.identity)
+    agent = loaded.agent
+    if spec.normalizer and "normalizer" in loaded.uses and "normalizer_sha256" not in identity:
+        normalizers, identity["normalizer_sha256"] = load_normalizers(spec.normalizer)
+        agent = Adapted(agent, (normalizing(normalizers).wrap,))
+    if wrappers := tuple(map(reference, spec.wrappers or ())):
+        agent = Adapted(agent, wrappers)
+        identity["wrappers"] = [wrapper.describe() for wrapper in wrappers]
+    # Both change the last bits.
+    if "batch_width" in loaded.uses:
+        identity["batch_width"] = loaded.width
+    if loaded.device != "cpu":
+        identity["device"] = loaded.device.partition(":")[0]
+    foreign = loaded.foreign_adapter or not all(wrapper.is_ours for wrapper in wrappers)
+    return replace(loaded, agent=agent, identity=identity, foreign_adapter=foreign)
+
+
+def _load(spec: PolicySpec, trust: bool) -> LoadedPolicy:
     source = spec.source
     if isinstance(source, str) and source == "random":
-        loaded = LoadedPolicy(RandomAgent(), "random", "random", {"kind": "random"})
-    elif is_path(source):
-        loaded = load_checkpoint(_checkpoint_path(os.fspath(source)), spec, trust)
-    else:
-        code = reference(source)
-        agent = CallableAgent(code)
-        agent.build(Spaces(None, None))  # Better refused now than in a worker.
-        name = "policy" if code.name == "lambda" else code.name
-        identity = {"kind": "callable", "code": code.describe()}
-        loaded = LoadedPolicy(agent, name, str(code), identity)
-
-    wrappers = tuple(map(reference, spec.wrappers or ()))
-    if not wrappers:
-        return loaded
-    return replace(
-        loaded,
-        agent=_Wrapped(loaded.agent, wrappers),
-        identity={**loaded.identity, "wrappers": [wrapper.describe() for wrapper in wrappers]},
-        foreign_adapter=loaded.foreign_adapter or not all(wrapper.is_ours for wrapper in wrappers),
-    )
+        obeys = masking(spec.masks, "obeyed")
+        return LoadedPolicy(
+            RandomAgent(obeys), {"kind": "random", "masks": obeys}, "random", "random"
+        )
+    is_code = isinstance(source, str) and not is_path(source)
+    if not is_code and (found := ask_loaders(source, spec, trust)):
+        label = os.fspath(source) if is_path(source) else type(source).__name__
+        loaded = load_object(found[0], label, spec)
+        identity = {**loaded.identity, **found[1]}
+        return replace(loaded, identity=identity, name=Path(label).stem, source=label)
+    if isinstance(source, str) and "://" in source:
+        raise InputError(
+            f"No installed loader knows {source}. Download the file and give its path, or an "
+            "hf://org/repo address."
+        )
+    if is_path(source):
+        return load_path(os.fspath(source), spec, trust)
+    return load_code(reference(source), spec)
 
 
 def is_path(source: object) -> bool:
@@ -46,53 +96,3 @@ def is_path(source: object) -> bool:
     if isinstance(source, str):
         return source != "random" and (os.path.exists(source) or not is_reference(source))
     return isinstance(source, os.PathLike)
-
-
-def _checkpoint_path(text: str) -> Path:
-    path = user_path(text)
-    # SB3's `load` takes a path without its suffix, so people write it that way.
-    if os.path.isfile(zipped := f"{path}.zip") and not os.path.isfile(path):
-        return Path(zipped)
-    if not os.path.exists(path):
-        beside = os.listdir(path.parent) if os.path.isdir(path.parent) else []  # noqa: PTH208
-        raise InputError(
-            f"There is no file {text}.{suggest(path.name, ['random', *beside])} A policy is a "
-            "checkpoint's path, 'random', module:object or file.py:object."
-        )
-    if path.suffix == ".py":
-        raise InputError(f"{path} is code, so name the policy in it too, as in {path}:policy.")
-    if not path.is_dir():
-        return path
-    found = sorted(path.glob("*.zip"))
-    # In a Zoo folder, the final model is the one that is named like its side files' folder.
-    final = [file for file in found if file.with_suffix("").is_dir()] or found
-    if len(final) != 1:
-        raise InputError(
-            f"The folder {path} holds {len(final)} checkpoints (.zip). Name the file to evaluate."
-        )
-    return final[0]
-
-
-@dataclass(frozen=True)
-class _Wrapped:
-    """An agent whose adapter starts with wrappers that the user gave it."""
-
-    agent: Agent
-    wrappers: tuple[Reference, ...]
-
-    @property
-    def batching(self) -> Batching:
-        return self.agent.batching
-
-    def adapt(self, env: Env) -> Env:
-        for wrapper in self.wrappers:
-            env = wrapper(env)
-            if not hasattr(env, "step"):
-                raise InputError(f"The wrapper {wrapper} must return the wrapped environment.")
-        return self.agent.adapt(env)
-
-    def check(self, spaces: Spaces) -> list[str]:
-        return self.agent.check(spaces)
-
-    def build(self, spaces: Spaces) -> Policy:
-        return self.agent.build(spaces)

@@ -1,4 +1,4 @@
-"""A feed-forward policy as plain data, independent of what trained it and of what runs it.
+"""A policy as plain data, independent of what trained it and of what runs it.
 
 B is the batch, N the width of the input, and A the number of outputs.
 """
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from rlgauge.core.errors import InputError
 from rlgauge.core.protocols import Space
+from rlgauge.core.structures import is_image
 from rlgauge.policies.distributions import Distribution
 
 Floats = NDArray[np.float32]
@@ -47,7 +48,38 @@ class Square:
     """Squares each element."""
 
 
-Layer = Dense | Activation | Clamp | Square
+@dataclass(frozen=True, eq=False)
+class Convolution:
+    """Without padding, on [B, channels, height, width]. The weight is [out, in, height, width]."""
+
+    weight: Floats
+    bias: Floats
+    stride: int
+
+
+@dataclass(frozen=True)
+class Flatten:
+    """Turns each row into a vector."""
+
+
+@dataclass(frozen=True, eq=False)
+class Lstm:
+    """One step of an LSTM layer, whose memory is its output and its cell.
+
+    Attributes:
+        gates: From the input and the last output, side by side, to the gates in torch's order:
+            input, forget, cell, output.
+    """
+
+    gates: Dense
+
+    @property
+    def size(self) -> int:
+        """The width of its output."""
+        return len(self.gates.bias) // 4
+
+
+Layer = Dense | Activation | Clamp | Square | Convolution | Flatten | Lstm
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +114,7 @@ class Network:
         distribution: From those outputs to an action.
         normalizers: Applied before anything else.
         scales_images: Whether uint8 images are divided by 255.
+        extractors: From an image to a vector, which takes its place before the trunk. By its key.
     """
 
     observation_space: Space
@@ -92,13 +125,19 @@ class Network:
     distribution: Distribution
     normalizers: Normalizers = field(default_factory=dict)
     scales_images: bool = True
+    extractors: Mapping[str | None, tuple[Layer, ...]] = field(default_factory=dict)
 
     @property
-    def is_finite(self) -> bool:
-        """Whether all its weights are finite."""
-        layers = (*self.trunk, *self.center, *self.spread)
-        dense = [layer for layer in layers if isinstance(layer, Dense)]
-        return all(np.isfinite(d.weight).all() and np.isfinite(d.bias).all() for d in dense)
+    def weights(self) -> list[Floats]:
+        """All its parameters."""
+        chains = (*self.extractors.values(), self.trunk, self.center, self.spread)
+        layers = (getattr(layer, "gates", layer) for chain in chains for layer in chain)
+        weighted = (layer for layer in layers if isinstance(layer, Dense | Convolution))
+        return [array for layer in weighted for array in (layer.weight, layer.bias)]
+
+    def takes_bytes(self, key: str | None) -> bool:
+        """Whether an extractor's image is handed over as uint8, which is far less to copy."""
+        return is_image(parts_of(self.observation_space)[key]) and key not in self.normalizers
 
 
 def parts_of(space: Space) -> dict[str | None, Space]:
@@ -120,47 +159,61 @@ def choices_of(space: Any) -> NDArray[np.int64]:
     return np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
 
 
-def is_image(space: Space) -> bool:
-    """Whether a space holds images in Stable-Baselines3's sense."""
-    return (
-        isinstance(space, spaces.Box)
-        and len(space.shape) == 3
-        and space.dtype == np.uint8
-        and bool((space.low == 0).all() and (space.high == 255).all())
-    )
+def channels_last(trained: Space, offered: Space | None) -> bool:
+    """Whether an environment has as [height, width, channels] an image that is wanted turned."""
+    shape = getattr(offered, "shape", None)
+    if not (is_image(trained) and shape and len(shape) == 3):
+        return False
+    return bool(shape != trained.shape == (shape[2], *shape[:2]))
 
 
 class Encoder:
-    """Turns stacked observations into a network's input, of shape [B, N]."""
+    """Turns stacked observations into a network's inputs.
 
-    def __init__(self, network: Network) -> None:
+    That is one of shape [B, N], or one for each part of the observation if there are extractors.
+
+    Args:
+        network: The network.
+        offered: The environment's observation space.
+    """
+
+    def __init__(self, network: Network, offered: Space) -> None:
+        self._network = network
         self._parts = [
             (
                 key,
+                channels_last(part, parts_of(offered).get(key)),
                 network.normalizers.get(key),
                 choices_of(part)
                 if isinstance(part, spaces.Discrete | spaces.MultiDiscrete)
                 else None,
                 network.scales_images and is_image(part),
+                key in network.extractors and network.takes_bytes(key),
             )
             for key, part in parts_of(network.observation_space).items()
         ]
 
-    def __call__(self, observations: Any) -> Floats:
+    def __call__(self, observations: Any) -> list[NDArray[Any]]:
         """Encodes a batch."""
-        columns = []
-        for key, normalizer, choices, image in self._parts:
+        inputs, extractors = [], self._network.extractors
+        for key, turned, normalizer, choices, scaled, as_bytes in self._parts:
             values = observations if key is None else observations[key]
-            values = (normalizer(values) if normalizer else values).reshape(len(values), -1)
+            values = values.transpose(0, 3, 1, 2) if turned else values
+            values = normalizer(values) if normalizer else values
+            if key not in extractors:
+                values = values.reshape(len(values), -1)
             if choices is not None:
-                columns.append(_one_hot(values, choices))
+                inputs.append(one_hot(values, choices))
+            elif as_bytes:
+                inputs.append(np.ascontiguousarray(values, np.uint8))
             else:
                 values = values.astype(np.float32, copy=False)
-                columns.append(values / np.float32(255) if image else values)
-        return columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
+                inputs.append(values / np.float32(255) if scaled else values)
+        return inputs if extractors or len(inputs) == 1 else [np.concatenate(inputs, axis=1)]
 
 
-def _one_hot(values: NDArray[Any], choices: NDArray[np.int64]) -> Floats:
+def one_hot(values: NDArray[Any], choices: NDArray[np.int64]) -> Floats:
+    """Encodes [B, K] choices side by side, given the number of options in each."""
     if ((values < 0) | (values >= choices)).any():
         raise InputError("The observation is outside the discrete space that the policy knows")
     encoded = np.zeros((len(values), choices.sum()), np.float32)

@@ -1,147 +1,140 @@
 """Runs a network on batches, with each row's action independent of the others."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Batching, Env, Space, Spaces
-from rlgauge.policies.fit import misfit, other_bounds
-from rlgauge.policies.network import Encoder, Floats, Network, encoded_width
-from rlgauge.policies.onnx_graph import Session, build_graph
-from rlgauge.policies.streams import draws
+from rlgauge.core.protocols import Policy, Spaces
+from rlgauge.core.records import RunWarning
+from rlgauge.policies.agents import BareAgent
+from rlgauge.policies.choosing import Chooser, Masking, Outputs
+from rlgauge.policies.distributions import Array
+from rlgauge.policies.fit import TrainedSpaces, example
+from rlgauge.policies.fixed_rows import FixedRows, default_width
+from rlgauge.policies.model_policy import Model, ModelPolicy
+from rlgauge.policies.network import Encoder, Network
+from rlgauge.policies.onnx_graph import build_graph, memory_sizes
+from rlgauge.policies.onnx_session import Session, graph_device
+from rlgauge.suite.specs import PolicySpec
 
 _PROBE_ROWS = 37
 _PROBE_SIZES = (2, 3, 4, 5, 7, 12, 16, _PROBE_ROWS)
 
 
 @dataclass(frozen=True, eq=False)
-class NetworkAgent:
-    """A network behind the wrappers that it was trained behind.
+class NetworkAgent(BareAgent):
+    """A network as a graph.
 
     Attributes:
         network: The network, less its layers, which `graph` holds.
         graph: The layers as an ONNX model.
+        memory: The widths of its memories.
+        trained: The spaces that it fits.
         sampled: Whether actions are drawn rather than greedy.
+        masking: What is done about masks.
         diverged: Whether any weight is not finite.
-        wrappers: Its adapter, innermost first.
-        advice: What to try when the observations do not fit.
+        device: Where it runs.
+        width: The rows of each call on a GPU, whose kernels are not batch-invariant.
     """
 
     network: Network
     graph: bytes = field(repr=False)
+    memory: tuple[int, ...]
+    trained: TrainedSpaces
     sampled: bool
+    masking: Masking
     diverged: bool
-    wrappers: tuple[Callable[[Env], Env], ...] = ()
-    advice: str = ""
-    batching: Batching = "invariant"
+    device: str
+    width: int | None
 
     @classmethod
     def of(
-        cls,
-        network: Network,
-        sampled: bool,
-        wrappers: Sequence[Callable[[Env], Env]] = (),
-        advice: str = "",
+        cls, network: Network, trained: TrainedSpaces, spec: PolicySpec, masking: Masking
     ) -> Self:
         """Builds the graph here, so that no worker has to import the slow `onnx` package."""
-        graph = build_graph(network, encoded_width(network.observation_space))
-        shell = replace(network, trunk=(), center=(), spread=())
-        return cls(shell, graph, sampled, not network.is_finite, tuple(wrappers), advice)
+        weights = network.weights
+        size = sum(array.size for array in weights)
+        device = graph_device(spec.device, size)
+        extractors = dict.fromkeys(network.extractors, ())
+        return cls(
+            replace(network, trunk=(), center=(), spread=(), extractors=extractors),
+            build_graph(network),
+            tuple(memory_sizes(network)),
+            trained,
+            spec.actions == "sampled",
+            masking,
+            not all(np.isfinite(array).all() for array in weights),
+            device,
+            None if device == "cpu" else spec.batch_width or default_width(size),
+        )
 
-    def adapt(self, env: Env) -> Env:
-        """Puts the environment behind the wrappers."""
-        for wrapper in self.wrappers:
-            env = wrapper(env)
-        return env
-
-    def check(self, spaces: Spaces) -> list[str]:
+    def check(self, spaces: Spaces) -> list[RunWarning]:
         """Requires the kinds and sizes that the network was trained on."""
-        inputs = misfit("observations", self.network.observation_space, spaces.observation)
-        outputs = misfit("actions", self.network.action_space, spaces.action)
-        if inputs or outputs:
-            advice = (not outputs and self.advice) or (
-                "Check the environment's id and version, and give the policy any wrappers that it "
-                "was trained behind (`policy_wrappers`)."
-            )
-            both = "; ".join(filter(None, [inputs, outputs]))
-            raise InputError(f"{both[0].upper()}{both[1:]}. {advice}")
-        return list(filter(None, [other_bounds(self.network.action_space, spaces.action)]))
+        Chooser(self.network.action_space, self.sampled, self.masking)
+        return self.trained.check(spaces)
 
-    def build(self, spaces: Spaces) -> "NetworkPolicy":
-        """Starts a session for the graph."""
-        declared = spaces.observation
-        return NetworkPolicy(self, self.network.observation_space if declared is None else declared)
+    def build(self, spaces: Spaces) -> Policy:
+        """Starts a session. Where this processor rounds by the batch, rows are run one by one."""
+        reads = self.trained.observation if spaces.observation is None else spaces.observation
+        model = _GraphModel(self, reads)
+        chooser = Chooser(self.network.action_space, self.sampled, self.masking)
+        policy = ModelPolicy(model, reads, chooser, "invariant")
+        if self.width is None and (self.diverged or model.is_invariant()):
+            return policy
+        return FixedRows(policy, self.width or 1)
 
 
-class NetworkPolicy:
-    """An episode's state is its stream of noise, if actions are sampled.
+class _GraphModel(Model):
+    def __init__(self, agent: NetworkAgent, reads: Any) -> None:
+        self.memory = [np.zeros(size, np.float32) for size in agent.memory]
+        self._agent, self._reads = agent, reads
+        self._key = agent.trained.key_in(reads)
+        self._encode = Encoder(agent.network, reads[self._key] if self._key else reads)
+        # Fused kernels are not the ones that the tests show to be batch-invariant at any width.
+        # Convolutions gain too much from them, and go image by image anyway.
+        self._session = Session(agent.graph, agent.device, bool(agent.network.extractors))
 
-    Attributes:
-        reads: The environment's observation space.
-        batched: Whether this processor was seen to give a row the same bits in any batch. If not,
-            rows are run one by one, which is slower and just as exact.
-    """
-
-    def __init__(self, agent: NetworkAgent, reads: Space) -> None:
-        self.reads = reads
-        self._agent = agent
-        self._distribution = agent.network.distribution
-        self._encode = Encoder(agent.network)
-        self._session = Session(agent.graph)
-        self.batched = agent.diverged or self._is_invariant()
-
-    def start(self, seed: int) -> Iterator[Any] | None:
-        """Returns the episode's noise."""
-        return draws(seed, self._distribution.noise) if self._agent.sampled else None
-
-    def act(self, observations: Any, states: Sequence[Any]) -> Any:
-        """Returns an array of B actions."""
-        inputs = self._encode(observations)
-        # ReLU, argmax and clipping can each turn a NaN into a plausible action.
-        if not np.isfinite(inputs).all():
-            raise InputError("The observation is not finite, so there is no finite action")
+    def __call__(self, observations: Any, memory: Sequence[Array], masks: Array | None) -> Outputs:
+        inputs = self._encode(observations[self._key] if self._key else observations)
+        # ReLU can turn a NaN into a plausible output.
+        for values in inputs:
+            if values.dtype != np.uint8 and not np.isfinite(values).all():
+                raise InputError("The observation is not finite, so there is no finite action")
         if self._agent.diverged:
             raise InputError("The policy's weights are not finite, so there is no finite action")
-        if self.batched:
-            outputs = self._session(inputs)
-        else:
-            outputs = list(
-                map(np.concatenate, zip(*map(self._session, inputs[:, None]), strict=True))
-            )
-        for output in outputs:
-            if not np.isfinite(output).all():
-                raise InputError("The policy's action is not finite")
-        noise = np.array(list(map(next, states))) if self._agent.sampled else None
-        if self.batched:
-            return self._choose(outputs, noise)
-        rows = (slice(row, row + 1) for row in range(len(inputs)))
-        actions = [self._choose([o[at] for o in outputs], _part(noise, at)) for at in rows]
-        return np.concatenate(actions)
+        return self._run([*inputs, *memory])
 
-    def _choose(self, outputs: list[Floats], noise: Any) -> Any:
-        if noise is None:
-            return self._distribution.greedy(outputs[0])
-        return self._distribution.sample(outputs[0], outputs[1] if outputs[1:] else None, noise)
+    def _run(self, inputs: list[Array]) -> Outputs:
+        outputs = self._session(inputs)
+        heads = len(outputs) - len(self.memory)
+        spread = outputs[1] if heads > 1 else None
+        return Outputs(self._agent.network.distribution, outputs[0], spread, outputs[heads:])
 
-    def _is_invariant(self) -> bool:
+    def is_invariant(self) -> bool:
         """Compares rows run alone with the same rows in batches of several sizes."""
         generator = np.random.default_rng(0)
-        width = encoded_width(self._agent.network.observation_space)
-        inputs = generator.standard_normal((_PROBE_ROWS, width), dtype=np.float32)
-        noise = self._distribution.noise(generator, _PROBE_ROWS) if self._agent.sampled else None
+        observations = example(self._reads, generator, _PROBE_ROWS)
+        inputs = self._encode(observations[self._key] if self._key else observations)
+        inputs = [
+            # Normalizing or a one-hot code may leave nothing for rounding to show in.
+            x if x.dtype == np.uint8 else generator.standard_normal(x.shape, dtype=np.float32)
+            for x in inputs + [np.tile(part, (_PROBE_ROWS, 1)) for part in self.memory]
+        ]
+        noise = self._agent.network.distribution.noise(generator, _PROBE_ROWS)
 
         def bits(rows: slice) -> list[list[bytes]]:
-            outputs = self._session(inputs[rows])
-            results = [*outputs, self._choose(outputs, _part(noise, rows))]
+            distribution, center, spread, memory = self._run([part[rows] for part in inputs])
+            actions = (
+                distribution.sample(center, spread, noise[rows])
+                if self._agent.sampled
+                else distribution.greedy(center)
+            )
+            results = [center, actions, *memory, *([] if spread is None else [spread])]
             return [[part.tobytes() for part in row] for row in zip(*results, strict=True)]
 
         with np.errstate(all="ignore"):
             alone = [bits(slice(row, row + 1))[0] for row in range(_PROBE_ROWS)]
             return all(bits(slice(-size, None)) == alone[-size:] for size in _PROBE_SIZES)
-
-
-def _part(noise: Any, rows: slice) -> Any:
-    return None if noise is None else noise[rows]

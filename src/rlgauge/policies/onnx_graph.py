@@ -1,14 +1,27 @@
-"""A network as an ONNX graph, and that graph under ONNX Runtime."""
+"""A network as an ONNX graph."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from rlgauge.policies.network import Activation, Clamp, Dense, Floats, Layer, Network, Square
+from rlgauge.policies.network import (
+    Activation,
+    Clamp,
+    Convolution,
+    Dense,
+    Flatten,
+    Layer,
+    Lstm,
+    Network,
+    Square,
+    encoded_width,
+    parts_of,
+)
 
 _OPSET, _IR_VERSION = 20, 9
+_FLOAT, _UINT8 = 1, 2
+_LSTM_GATES = ("Sigmoid", "Sigmoid", "Tanh", "Sigmoid")
 #: ONNX Runtime works through a tensor in vectors, and may round what is left over differently.
 #: Hidden layers are padded to whole vectors, so that nothing is left over at any batch size.
 _VECTOR = 16
@@ -34,35 +47,99 @@ _GATES = {"Mish": ("Softplus", "Tanh"), "SiLU": ("Sigmoid",)}
 ACTIVATIONS = frozenset([*_OPERATORS, *_CLAMPS, *_GATES])
 
 
-def build_graph(network: Network, width: int) -> bytes:
-    """Returns a model from "input" [B, width] to the center and, if there is one, the spread."""
-    from onnx import TensorProto, helper, numpy_helper
+def build_graph(network: Network) -> bytes:
+    """Returns a model from the encoder's inputs to the center and, if there is one, the spread.
 
-    nodes: list[Any] = []
-    constants: list[Any] = []
+    Each LSTM layer adds its two memories to both, after the others.
+    """
+    from onnx import helper
 
-    def constant(value: Any) -> str:
-        constants.append(
-            numpy_helper.from_array(np.asarray(value, np.float32), f"c{len(constants)}")
-        )
-        return str(constants[-1].name)
+    graph = _Graph()
+    parts = parts_of(network.observation_space)
+    if not network.extractors:
+        parts = {None: network.observation_space}
+    features = []
+    for key, part in parts.items():
+        if key not in network.extractors:
+            features.append((graph.input([encoded_width(part)]), encoded_width(part)))
+            continue
+        image = graph.input(part.shape or (), as_bytes := network.takes_bytes(key))
+        if as_bytes:
+            image = graph.node("Cast", image, to=_FLOAT)
+        if as_bytes and network.scales_images:
+            image = graph.node("Div", image, graph.constant(255))
+        features.append(graph.chain(image, 0, network.extractors[key], hidden=False))
+    names, sizes = zip(*features, strict=True)
+    joined = graph.node("Concat", *names, axis=1) if len(names) > 1 else names[0]
 
-    def node(operator: str, *inputs: str, **attributes: Any) -> str:
-        nodes.append(helper.make_node(operator, inputs, [f"n{len(nodes)}"], **attributes))
-        return str(nodes[-1].output[0])
+    latent = graph.chain(joined, sum(sizes), network.trunk, hidden=True)
+    heads = [network.center, network.spread] if network.spread else [network.center]
+    outputs = [graph.chain(*latent, layers, hidden=False) for layers in heads] + graph.memory
+    declared = [helper.make_tensor_value_info(name, _FLOAT, ["B", size]) for name, size in outputs]
+    whole = helper.make_graph(graph.nodes, "policy", graph.inputs, declared, graph.constants)
+    opsets = [helper.make_opsetid("", _OPSET)]
+    model = helper.make_model(whole, opset_imports=opsets, ir_version=_IR_VERSION)
+    return bytes(model.SerializeToString())
 
-    def chain(value: str, size: int, layers: Sequence[Layer], hidden: bool) -> tuple[str, int]:
+
+def memory_sizes(network: Network) -> list[int]:
+    """Returns the widths of the graph's memories."""
+    layers = [layer for layer in network.trunk if isinstance(layer, Lstm)]
+    return [_padded(layer.size) for layer in layers for _ in range(2)]
+
+
+def _padded(size: int) -> int:
+    return size + -size % _VECTOR
+
+
+class _Graph:
+    """A graph in the making. A value is a name, and goes with its width, padding included."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+        self.inputs: list[Any] = []
+        self.memory: list[tuple[str, int]] = []
+
+    def input(self, shape: Sequence[int], as_bytes: bool = False) -> str:
+        from onnx import helper
+
+        name, kind = f"i{len(self.inputs)}", _UINT8 if as_bytes else _FLOAT
+        self.inputs.append(helper.make_tensor_value_info(name, kind, ["B", *shape]))
+        return name
+
+    def constant(self, value: Any) -> str:
+        from onnx import numpy_helper
+
+        name = f"c{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(value, np.float32), name))
+        return name
+
+    def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        from onnx import helper
+
+        name = f"n{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))
+        return name
+
+    def chain(
+        self, value: str, size: int, layers: Sequence[Layer], hidden: bool
+    ) -> tuple[str, int]:
+        node, constant = self.node, self.constant
         for layer in layers:
             if isinstance(layer, Activation):
                 layer = _CLAMPS.get(layer.name, layer)
             match layer:
                 case Dense(weight, bias):
-                    extra = -len(bias) % _VECTOR if hidden else 0
-                    weight = np.pad(weight, ((0, size - len(weight)), (0, extra)))
-                    value = node(
-                        "Gemm", value, constant(weight), constant(np.pad(bias, (0, extra)))
-                    )
-                    size = len(bias) + extra
+                    out = _padded(len(bias)) if hidden else len(bias)
+                    value, size = self._gemm(value, weight, bias, size or len(weight), out), out
+                case Convolution(weight, bias, stride):
+                    arguments = value, constant(weight), constant(bias)
+                    value = node("Conv", *arguments, strides=[stride, stride])
+                case Flatten():
+                    value = node("Flatten", value)
+                case Lstm():
+                    value, size = self._lstm(value, size, layer)
                 case Clamp(low, high):
                     value = node("Clip", value, constant(low), constant(high))
                 case Square():
@@ -76,36 +153,23 @@ def build_graph(network: Network, width: int) -> bytes:
                     value = node(_OPERATORS[name][0], value, **_OPERATORS[name][1])
         return value, size
 
-    latent = chain("input", width, network.trunk, hidden=True)
-    heads = [network.center, network.spread] if network.spread else [network.center]
-    outputs = [chain(*latent, layers, hidden=False) for layers in heads]
-    first, *rest = (
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["B", size])
-        for name, size in [("input", width), *outputs]
-    )
-    graph = helper.make_graph(nodes, "policy", [first], rest, constants)
-    opsets = [helper.make_opsetid("", _OPSET)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
-    return bytes(model.SerializeToString())
+    def _gemm(self, value: str, weight: Any, bias: Any, rows: int, columns: int) -> str:
+        extra = (0, columns - len(bias))
+        weight = np.pad(weight, ((0, rows - len(weight)), extra))
+        return self.node("Gemm", value, self.constant(weight), self.constant(np.pad(bias, extra)))
 
-
-class Session:
-    """Runs a graph on one thread of the CPU."""
-
-    def __init__(self, graph: bytes) -> None:
-        # ONNX Runtime reports to its makers unless this is set before it is first imported.
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        # Fused kernels are not the ones that the tests show to be batch-invariant.
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 3
-        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-        self._outputs = [output.name for output in self._session.get_outputs()]
-
-    def __call__(self, inputs: Floats) -> list[Floats]:
-        """Returns the graph's outputs for a batch."""
-        outputs: list[Floats] = self._session.run(self._outputs, {"input": inputs})
-        return outputs
+    def _lstm(self, value: str, size: int, layer: Lstm) -> tuple[str, int]:
+        node, width = self.node, _padded(layer.size)
+        output, cell = self.input([width]), self.input([width])
+        both = node("Concat", value, output, axis=1)
+        of_input, of_output = np.split(layer.gates.weight, [-layer.size])
+        joined = np.concatenate([np.pad(of_input, ((0, size - len(of_input)), (0, 0))), of_output])
+        weights, biases = np.split(joined, 4, axis=1), np.split(layer.gates.bias, 4)
+        admit, keep, news, show = (
+            node(operator, self._gemm(both, weight, bias, size + width, width))
+            for operator, weight, bias in zip(_LSTM_GATES, weights, biases, strict=True)
+        )
+        cell = node("Add", node("Mul", keep, cell), node("Mul", admit, news))
+        output = node("Mul", show, node("Tanh", cell))
+        self.memory += [(output, width), (cell, width)]
+        return output, width

@@ -10,40 +10,49 @@ import numpy as np
 from gymnasium import spaces as kinds
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Batching, Env, Space, Spaces
-from rlgauge.core.seeds import stream_seed
+from rlgauge.core.protocols import Batching, Context, Space, Spaces
+from rlgauge.core.seeds import stream, stream_seed
+from rlgauge.policies.agents import BareAgent
+from rlgauge.policies.choosing import Chooser, Masking, choice_sizes
+from rlgauge.policies.distributions import Array
 from rlgauge.policies.streams import draws
 
 
 @dataclass(frozen=True)
-class RandomAgent:
-    """Draws each action as the action space's `sample` would."""
+class RandomAgent(BareAgent):
+    """Draws each action as the action space's `sample` would, from the legal ones."""
 
-    batching: Batching = "invariant"
-
-    def adapt(self, env: Env) -> Env:
-        """Returns the environment as it is."""
-        return env
-
-    def check(self, spaces: Spaces) -> list[str]:
-        """Requires an action space."""
-        if spaces.action is None:
-            raise InputError("It has no actions to draw from. Give the env an `action_space`.")
-        return []
+    masking: Masking = "obeyed"
 
     def build(self, spaces: Spaces) -> "RandomPolicy":
         """Returns the policy for this action space."""
-        assert spaces.action is not None
-        return RandomPolicy(spaces.action)
+        if spaces.action is None:
+            raise InputError("It has no actions to draw from. Give the env an `action_space`.")
+        return RandomPolicy(spaces.action, self.masking)
+
+
+@dataclass(slots=True)
+class _Maskable:
+    """The actions of an episode that may have masks. Those steps have a stream of their own."""
+
+    actions: Iterator[Any]
+    context: Context
+    generator: np.random.Generator | None = None
+
+    def __next__(self) -> Any:
+        return next(self.actions)
 
 
 class RandomPolicy:
     """An episode's state is the stream of all its actions."""
 
     reads = None
+    batching: Batching = "invariant"
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, masking: Masking) -> None:
         self._space = space
+        self._chooser = Chooser(space, True, masking)
+        self._has_met_masks = False
         self._is_uniform_box = (
             type(space) is kinds.Box
             and np.issubdtype(space.dtype, np.floating)
@@ -51,8 +60,26 @@ class RandomPolicy:
             and bool(space.shape)
         )
 
-    def start(self, seed: int) -> Iterator[Any]:
-        """Returns the episode's actions. The two commonest spaces have a quicker way."""
+    def start(self, context: Context) -> Any:
+        """Returns the episode's actions."""
+        masking = self._chooser.masking
+        if masking == "required" or (masking == "obeyed" and context.may_mask):
+            self._has_met_masks = True
+            return _Maskable(self._actions(context.seed), context)
+        return self._actions(context.seed)
+
+    def act(self, observations: Any, states: Sequence[Any]) -> Sequence[Any]:
+        """Returns the next action of each episode."""
+        if not self._has_met_masks:
+            return list(map(next, states))
+        masks = [self._chooser.mask(s.context) if type(s) is _Maskable else None for s in states]
+        return [
+            next(state) if mask is None else self._legal(state, mask)
+            for state, mask in zip(states, masks, strict=True)
+        ]
+
+    def _actions(self, seed: int) -> Iterator[Any]:
+        """The two commonest spaces have a quicker way."""
         if type(self._space) is kinds.Discrete:
             return draws(seed, self._integers)
         if self._is_uniform_box:
@@ -61,9 +88,15 @@ class RandomPolicy:
         space.seed(stream_seed(seed, "policy") % 2**63)
         return (space.sample() for _ in itertools.count())
 
-    def act(self, observations: Any, states: Sequence[Iterator[Any]]) -> Sequence[Any]:
-        """Returns the next action of each episode."""
-        return list(map(next, states))
+    def _legal(self, state: _Maskable, mask: Array) -> Any:
+        space: Any = self._space
+        generator = state.generator = state.generator or stream(state.context.seed, "masked")
+        picks, first = [], 0
+        for size in choice_sizes(space):
+            legal = np.flatnonzero(mask[first : first + size])
+            picks.append(legal[int(generator.random() * len(legal))])
+            first += size
+        return (np.reshape(picks, space.shape) + getattr(space, "start", 0)).astype(space.dtype)
 
     def _integers(self, generator: np.random.Generator, count: int) -> Any:
         space: Any = self._space

@@ -115,8 +115,9 @@ def _about_rows(manifest: Manifest, cells: list[_Cell]) -> Iterator[RunWarning]:
     if loose := those(lambda cell: cell.summary.reproducibility == "not reproducible"):
         yield RunWarning(
             "not-reproducible",
-            f"The episodes of {names(loose)} are not reproducible: the environment draws from "
-            "something that no seed reaches, or is reused although it keeps state through reset. "
+            f"The episodes of {names(loose)} are not reproducible: the environment or an ONNX "
+            "graph draws from something that no seed reaches, or the environment is reused "
+            "although it keeps state through reset. "
             "Do not expect the same rows again, and leave `reuse_envs` off if you can.",
         )
 

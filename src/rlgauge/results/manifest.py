@@ -29,6 +29,8 @@ class PolicyRecord(_Record):
     side_files: dict[str, str] = {}
     wrappers: list[str] = []
     actions: Literal["greedy", "sampled"]
+    device: str = "cpu"
+    batch_width: int | None = None
     reproducibility: Reproducibility
     algorithm: str | None = None
     run: str | None = None

@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from rlgauge.core.text import listing
 from rlgauge.engines.condition import DEFAULT_STEP_CAP, Condition
 from rlgauge.environments.ids import find_spec
 from rlgauge.environments.legacy import layers
+from rlgauge.environments.sources import Created, find_source
 from rlgauge.environments.task import Task, open_task, step_limit
 from rlgauge.executors.workspace import Parcel
 from rlgauge.metrics.measures import Measures
@@ -81,6 +82,13 @@ class ConditionPlanner:
         if given is None:
             named = _common_env(self._trained_on)
             given, kwargs = named.id, {**named.kwargs, **kwargs}
+            if named.creator:
+                given = Created(named.creator, named.id, sha256=named.sha256)
+        elif isinstance(given, str):  # Naming the file that registers it does not drop its config.
+            same = [env for env in self._trained_on if given.endswith(f".py:{env.id}")]
+            kwargs = (
+                {**_common_env(same).kwargs, **kwargs} if same and _is_created(given) else kwargs
+            )
         reuse = self._suite.reuse_envs
         task, probe, noted = open_task(given, kwargs, spec.wrappers or (), reuse, spec.perturb)
         try:
@@ -185,11 +193,10 @@ def _common_env(trained_on: Sequence[TrainingEnv]) -> TrainingEnv:
     if not trained_on:
         raise InputError(
             "Name the environment (`env`), such as CartPole-v1. It can be left out only for a "
-            "checkpoint with the RL Zoo's args.yml beside it."
+            "checkpoint with the RL Zoo's args.yml beside it, or one of RLlib's."
         )
     distinct = {
-        f"{find_spec(env.id)[0].id} {spell_arguments(env.kwargs)}".strip(): env
-        for env in trained_on
+        f"{_current_id(env)} {spell_arguments(env.kwargs)}".strip(): env for env in trained_on
     }
     if len(distinct) > 1:
         raise InputError(
@@ -197,6 +204,17 @@ def _common_env(trained_on: Sequence[TrainingEnv]) -> TrainingEnv:
             "Name the one to evaluate on (`env`), or evaluate them separately."
         )
     return trained_on[0]
+
+
+def _current_id(env: TrainingEnv) -> str:
+    with suppress(InputError):
+        return find_spec(env.id)[0].id
+    return env.id
+
+
+def _is_created(given: str) -> bool:
+    """Whether a name is one that RLlib's `register_env` gave."""
+    return isinstance(find_source(given, {})[0], Created)
 
 
 def _limit_stands(name: str, own_limit: int, max_steps: int) -> RunWarning:

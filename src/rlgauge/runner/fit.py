@@ -8,6 +8,7 @@ from gymnasium import spaces as kinds
 
 from rlgauge.core.errors import InputError, describe
 from rlgauge.core.protocols import Env, Spaces
+from rlgauge.core.records import RunWarning
 from rlgauge.core.references import spell_arguments
 from rlgauge.runner.condition_plans import ConditionPlan
 from rlgauge.runner.policy_plans import PolicyPlan
@@ -15,8 +16,8 @@ from rlgauge.runner.policy_plans import PolicyPlan
 
 def try_fit(
     policy: PolicyPlan, condition: ConditionPlan, probe: Env
-) -> tuple[Spaces, tuple[str, ...]]:
-    """Returns the spaces that a policy would meet, and how they differ from those of its training.
+) -> tuple[Spaces, tuple[RunWarning, ...]]:
+    """Returns the spaces that a policy would meet, and the doubts about it there.
 
     Raises:
         InputError: It cannot act in them. The message does not name the policy.
@@ -30,7 +31,6 @@ def try_fit(
         spaces = Spaces(
             getattr(adapted, "observation_space", None), getattr(adapted, "action_space", None)
         )
-        misfits = agent.check(spaces)
     except InputError:
         raise
     except Exception as error:
@@ -40,10 +40,14 @@ def try_fit(
     finally:
         if env is not probe:
             task.close(env)
+    if (key := spaces_key(spaces)) not in policy.doubts:
+        policy.doubts[key] = agent.check(spaces)
+    doubts = list(policy.doubts[key])
     trained_with = policy.loaded.env.kwargs if policy.loaded.env else {}
     if lacking := {k: v for k, v in trained_with.items() if k not in condition.record.kwargs}:
-        misfits.append(f"it was trained with the constructor arguments {spell_arguments(lacking)}")
-    return spaces, tuple(misfits)
+        clause = f"it was trained with the constructor arguments {spell_arguments(lacking)}"
+        doubts.append(RunWarning("env-differs", clause))
+    return spaces, tuple(doubts)
 
 
 def spaces_key(value: Any) -> Hashable:

@@ -11,6 +11,7 @@ from rlgauge.engines.instances import Instances
 from rlgauge.engines.isolation import run_episodes
 from rlgauge.engines.lanes import Rollout
 from rlgauge.executors.workspace import Parcel, Workspace
+from rlgauge.policies.agents import entered
 
 #: How many loaded policies and conditions a worker keeps.
 KEPT_POLICIES, KEPT_CONDITIONS = 4, 64
@@ -55,9 +56,10 @@ class RolloutJob:
         yield Report([], 0)
         instances = workspace.get("instances", None, Instances, keep=1)
         settings = self.lanes, self.foreign_adapter, self.retry, self.traceable
-        yield from run_episodes(
-            Rollout(agent, policy, conditions, instances, *settings), self.episodes
-        )
+        with entered(policy):
+            yield from run_episodes(
+                Rollout(agent, policy, conditions, instances, *settings), self.episodes
+            )
 
     def _load(self) -> tuple[Agent, Policy]:
         agent = self.agent.open()

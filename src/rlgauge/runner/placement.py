@@ -1,8 +1,6 @@
 """Chooses the executor for a plan."""
 
-import importlib.util
-
-from rlgauge.core.errors import InputError, describe
+from rlgauge.core.errors import InputError, describe, require
 from rlgauge.engines.lanes import REPORT_INTERVAL
 from rlgauge.executors.in_process import InProcessExecutor
 from rlgauge.executors.protocol import Executor
@@ -29,8 +27,7 @@ def open_executor(plan: Plan) -> Executor:
         from rlgauge.executors.processes import ProcessExecutor, usable_cores
 
         return ProcessExecutor(workers or usable_cores(), silence)
-    if importlib.util.find_spec("ray") is None:
-        raise InputError("`executor` is ray, and Ray is not installed. Run: pip install ray")
+    require("ray", "ray", "That `executor`")
 
     from rlgauge.executors.ray_cluster import RayExecutor
 

@@ -10,6 +10,7 @@ from rlgauge.core.protocols import Spaces
 from rlgauge.core.records import RunWarning
 from rlgauge.core.text import listing
 from rlgauge.metrics.measures import read_measures
+from rlgauge.policies.loading import find_policies
 from rlgauge.results.manifest import CellKey, CellRecord, Manifest
 from rlgauge.runner.condition_plans import ConditionPlan, ConditionPlanner
 from rlgauge.runner.fit import spaces_key, try_fit
@@ -21,6 +22,8 @@ from rlgauge.suite.fields import Fault, Location, SettingsError
 from rlgauge.suite.options import MAX_EPISODES, Options
 from rlgauge.suite.specs import PolicySpec, Suite
 from rlgauge.suite.starts import Starts
+
+_FOR_SOME_POLICIES = ("normalizer", "side_files", "frame_stack", "outputs", "device", "batch_width")
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,7 @@ class _Faults(list[Fault]):
             raise SettingsError(self) from self.cause
 
 
-_Fits = dict[tuple[int, int], tuple[Spaces, tuple[str, ...]]]
+_Fits = dict[tuple[int, int], tuple[Spaces, tuple[RunWarning, ...]]]
 
 
 def make_plan(suite: Suite) -> Plan:
@@ -98,7 +101,7 @@ def make_plan(suite: Suite) -> Plan:
     wanted: list[tuple[Location, PolicySpec, str | None]] = []
     for position, spec in enumerate(suite.policies):
         with faults.at(location := ("policies", position)):
-            wanted += [(location, *match) for match in expansion.expand_policy(spec)]
+            wanted += [(location, *match) for match in find_policies(spec)]
     _check_size(suite, len(wanted), faults)
     policies, identifier = [], Identifier()
     for where, spec, name in wanted:
@@ -113,7 +116,7 @@ def make_plan(suite: Suite) -> Plan:
     shard, shards = suite.shard_of
     cells: dict[CellKey, Cell] = {}
     records = []
-    for (row, column), (spaces, misfits) in sorted(fits.items()):
+    for (row, column), (spaces, doubts) in sorted(fits.items()):
         starts = conditions[column].starts
         key = CellKey(policies[row].record.hash, conditions[column].record.hash)
         # Turned by the hashes, so that shards are even however few episodes a cell has, and the
@@ -130,7 +133,7 @@ def make_plan(suite: Suite) -> Plan:
                 episodes=len(starts),
                 first=first,
                 stride=shards,
-                warnings=[_env_differs(policy, condition, misfit) for misfit in misfits],
+                warnings=[_worded(policy, condition, doubt) for doubt in doubts],
             )
         )
     settings = {name: getattr(suite, name) for name in Options.model_fields}
@@ -227,19 +230,22 @@ def _names(plans: Sequence[PolicyPlan | ConditionPlan], kind: str, faults: _Faul
     return names
 
 
-def _env_differs(policy: str, condition: str, misfit: str) -> RunWarning:
+def _worded(policy: str, condition: str, doubt: RunWarning) -> RunWarning:
+    if doubt.code != "env-differs":
+        return RunWarning(doubt.code, f"About {policy}: {doubt.message}.")
     return RunWarning(
-        "env-differs",
-        f"{condition} is not what {policy} was trained on: {misfit}. Unless that is what you are "
-        "testing, check the environment's id, arguments and wrappers.",
+        doubt.code,
+        f"{condition} is not what {policy} was trained on: {doubt.message}. Unless that is what "
+        "you are testing, check the environment's id, arguments and wrappers.",
     )
 
 
 def _about_settings(suite: Suite, policies: list[PolicyPlan]) -> Iterator[RunWarning]:
-    has_checkpoint = any(policy.record.identity["kind"] == "sb3" for policy in policies)
-    if (suite.normalizer or suite.side_files) and not has_checkpoint:
-        yield RunWarning(
-            "option-unused",
-            "`normalizer` and `side_files` apply to checkpoints, and no policy here is one, so "
-            "observations were not normalized. A function must do that itself, or get a wrapper.",
-        )
+    for option in _FOR_SOME_POLICIES:
+        is_set = getattr(suite, option) not in (None, False, "auto", "cpu")
+        if is_set and not any(option in policy.loaded.uses for policy in policies):
+            yield RunWarning(
+                "option-unused",
+                f"`{option}` applies to none of these kinds of policy, so it had no effect. A "
+                "function must see to that itself, or get a wrapper (`policy_wrappers`).",
+            )

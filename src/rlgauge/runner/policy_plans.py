@@ -1,18 +1,24 @@
 """The policies of a suite: loaded, named and identified."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 
 from rlgauge.core.identity import Identifier
 from rlgauge.core.protocols import Agent
+from rlgauge.core.records import RunWarning
 from rlgauge.core.references import reference
 from rlgauge.executors.workspace import Parcel
 from rlgauge.policies.loaded import LoadedPolicy
-from rlgauge.policies.loading import is_path, load_policy
+from rlgauge.policies.loading import load_policy
 from rlgauge.results.manifest import PolicyRecord
 from rlgauge.runner.names import path_names
 from rlgauge.suite.fields import Location
 from rlgauge.suite.specs import PolicySpec, Suite
+
+_INHERITED = (
+    *("actions", "normalizer", "side_files", "frame_stack", "masks", "outputs"),
+    *("device", "batch_width", "version"),
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,7 @@ class PolicyPlan:
         loaded: The policy.
         parcel: Its agent, for jobs to carry.
         record: What the run folder says about it.
+        doubts: What its agent has said about each pair of spaces, since asking may be costly.
     """
 
     location: Location
@@ -32,23 +39,22 @@ class PolicyPlan:
     loaded: LoadedPolicy
     parcel: Parcel[Agent]
     record: PolicyRecord
+    doubts: dict[Hashable, list[RunWarning]] = field(default_factory=dict)
 
 
 def plan_policy(
     spec: PolicySpec, name: str | None, location: Location, suite: Suite, identifier: Identifier
 ) -> PolicyPlan:
     """Loads a policy, with the suite's defaults. A pattern gives `name`."""
-    defaults = {
-        "actions": suite.actions,
-        "wrappers": suite.policy_wrappers,
-        "normalizer": suite.normalizer,
-        "side_files": suite.side_files,
-        "version": suite.version,
+    defaults = {key: getattr(suite, key) for key in _INHERITED} | {
+        "wrappers": suite.policy_wrappers
     }
     spec = spec.model_copy(update={k: v for k, v in defaults.items() if getattr(spec, k) is None})
     loaded = load_policy(spec, suite.trust)
-    known = loaded.agent.batching == "invariant" and not loaded.foreign_adapter
-    code = None if is_path(spec.source) else loaded.source
+    known = loaded.reproducibility
+    if known == "reproducible" and (loaded.foreign_adapter or loaded.device != "cpu"):
+        known = "unverified"
+    code = None if loaded.path else loaded.source
     wrappers = [str(reference(wrapper)) for wrapper in spec.wrappers or ()]
     record = PolicyRecord(
         hash=identifier(loaded.identity, spec.version, spec.name, (code, *wrappers)),
@@ -57,7 +63,9 @@ def plan_policy(
         side_files=dict(loaded.files),
         wrappers=wrappers,
         actions=spec.actions or "greedy",
-        reproducibility="reproducible" if known else "unverified",
+        device=loaded.device,
+        batch_width=loaded.width if "batch_width" in loaded.uses else None,
+        reproducibility=known,
         algorithm=spec.algorithm,
         run=spec.run,
         step=spec.step,
@@ -65,7 +73,7 @@ def plan_policy(
     )
     name = name or loaded.name
     names = [name, f"{name} ({spec.actions})"]
-    names += path_names(Path(loaded.source)) if is_path(spec.source) else []
+    names += path_names(loaded.path) if loaded.path else []
     return PolicyPlan(
         location, [spec.name] if spec.name else names, loaded, Parcel(loaded.agent), record
     )

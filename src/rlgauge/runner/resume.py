@@ -24,6 +24,8 @@ _PARTS = {
     "normalizer_sha256": "its normalizer",
     "adapter": "its side files",
     "code": "its code",
+    "modules": "its weights or their module",
+    "table": "its table",
     "env": "its environment or that one's arguments",
 }
 #: These are about the stored rows rather than about one command, so they stay with the folder.

@@ -94,8 +94,8 @@ class Scheduler:
         options = [option for cell, n in group for option in cell.starts.options_at(n)]
         # Round by round, so that every job holds the same mix of cheap and costly conditions.
         order = np.argsort(numbers, kind="stable")
-        opaque = self._plan.policies[group[0][0].policy].loaded.agent.batching == "opaque"
-        lanes = 1 if opaque else self._plan.options.lanes or MAX_AUTO_LANES // 2
+        width = self._plan.policies[group[0][0].policy].loaded.width
+        lanes = width or self._plan.options.lanes or MAX_AUTO_LANES // 2
         start = 0
         for size in job_sizes(len(order), self._slots, lanes, later):
             at, start = order[start : start + size], start + size

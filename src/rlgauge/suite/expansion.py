@@ -26,7 +26,7 @@ _WILDCARD = re.compile(rf"({_LABEL}|\*\*/|\*|\?|\[[^/]+?\])")
 
 def is_pattern(source: object) -> bool:
     """Whether a policy's source stands for the files that match it."""
-    if not isinstance(source, str | Path) or is_reference(text := str(source)):
+    if not isinstance(source, str | Path) or is_reference(text := str(source)) or "://" in text:
         return False
     return _WILDCARD.search(text) is not None and not os.path.exists(text)
 

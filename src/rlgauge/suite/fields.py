@@ -1,5 +1,6 @@
 """The base of all settings, and the kinds of value that several of them share."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -132,9 +133,21 @@ def _no_truth_value(value: Any) -> Any:
 def _path_or_false(value: Any) -> Any:
     if value is False or (isinstance(value, str) and value.lower() in ("none", "false")):
         return False
-    if not isinstance(value, str | Path | None):
-        raise ValueError("It should be the path of a VecNormalize file, or False for none.")
+    if isinstance(value, str | Path):
+        return Path(value)
+    if not (value is None or hasattr(value, "normalize_obs")):
+        raise ValueError("It should be a VecNormalize, the path of its file, or False for none.")
     return value
+
+
+def _switch(value: Any) -> Any:
+    return ("on" if value else "off") if isinstance(value, bool) else value
+
+
+def _device(value: Any) -> Any:
+    if not re.fullmatch(r"auto|cpu|(cuda|mps|xpu)(:\d{1,3})?", str(value)):
+        raise ValueError(f"It should be auto, cpu or a GPU such as cuda or cuda:1, not {value!r}.")
+    return str(value)
 
 
 def _text_keys(value: Any) -> Any:
@@ -146,5 +159,9 @@ Count = Annotated[int, Field(ge=1), BeforeValidator(_no_truth_value)]
 Actions = Literal["greedy", "sampled"]
 CodeList = Annotated[list[Any], BeforeValidator(as_list)]
 Keywords = Annotated[dict[str, Any], BeforeValidator(_text_keys)]
-NormalizerChoice = Annotated[Path | Literal[False] | None, BeforeValidator(_path_or_false)]
+NormalizerChoice = Annotated[Any, BeforeValidator(_path_or_false)]
+Device = Annotated[str, BeforeValidator(_device)]
+Masks = Annotated[Literal["auto", "on", "off"], BeforeValidator(_switch)]
+Meaning = Literal["auto", "actions", "logits", "probabilities"]
+Size = Annotated[int, Field(ge=1, le=1024), BeforeValidator(_no_truth_value)]
 Name = Annotated[str, Field(min_length=1)]

@@ -170,8 +170,10 @@ class _Anchor:
         return changes
 
     def _source(self, text: str) -> str:
-        if text == "random" or (
-            ":" in text and not os.path.exists(self.base / text) and not is_pattern(text)
+        if (
+            text == "random"
+            or "://" in text
+            or (":" in text and not os.path.exists(self.base / text) and not is_pattern(text))
         ):
             return str(self._code(text))
         literal = self.base / user_path(text)

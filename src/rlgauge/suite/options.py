@@ -15,10 +15,14 @@ from rlgauge.suite.fields import (
     Actions,
     CodeList,
     Count,
+    Device,
     Flag,
     Keywords,
+    Masks,
+    Meaning,
     NormalizerChoice,
     Settings,
+    Size,
     Whole,
     as_list,
 )
@@ -109,16 +113,28 @@ class Options(Settings):
     """Wrappers that the policy was trained behind, innermost first. They never change a reward."""
 
     normalizer: Annotated[NormalizerChoice, Flag(_POLICY, "FILE|none")] = None
-    """A checkpoint's VecNormalize file, or `none` to use none. By default it is found."""
+    """A network's VecNormalize or its file, or `none`. By default a checkpoint's own is found."""
+
+    frame_stack: Annotated[Size | None, Flag(_POLICY, "N")] = None
+    """The frames that an SB3 checkpoint's VecFrameStack joined, if no side file says so."""
 
     side_files: Annotated[Path | None, Flag(_POLICY, "DIR")] = None
     """The folder with a checkpoint's `config.yml`, `args.yml` and normalizer, if not beside it."""
 
-    device: Annotated[Literal["auto", "cpu"], Flag(_POLICY, "auto|cpu")] = "auto"
-    """Where a checkpoint's network runs."""
+    masks: Annotated[Masks, Flag(_POLICY, "auto|on|off")] = "auto"
+    """Obey action masks. Under `auto`, all do but tables and checkpoints trained without them."""
+
+    outputs: Annotated[Meaning, Flag(_POLICY, "KIND")] = "auto"
+    """What a torch module, an ONNX file or a table gives: actions, logits or probabilities."""
+
+    device: Annotated[Device, Flag(_POLICY, "auto|cpu|cuda")] = "auto"
+    """Where a network runs. `auto` takes a GPU for one of a million parameters or more."""
+
+    batch_width: Annotated[Size | None, Flag(_POLICY, "N")] = None
+    """The rows in each call of a torch, ONNX or RLlib network: 32, or 8 for a large one."""
 
     trust: Annotated[bool, Flag(_POLICY, form="switch")] = False
-    """Import and run the wrappers that a checkpoint's side files name."""
+    """Run the code in checkpoints and side files: pickles, TorchScript, custom classes."""
 
     gamma: Annotated[float, Field(ge=0, le=1), Flag(_MEASURES, "G")] = 1.0
     """The discount for `discounted_return`."""

@@ -26,6 +26,7 @@ def suite_schema() -> dict[str, Any]:
             _widen(properties, key, _LABEL)
         for key in ("source", "env"):
             _widen(properties, key, _TEXT)
+        _widen(properties, "normalizer", {"type": ["string", "boolean", "null"]})
         _widen(properties, "metrics", {"type": ["array", "object", "string"]})
         for value in properties.values():
             value.pop("title", None)

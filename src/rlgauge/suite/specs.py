@@ -6,14 +6,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from rlgauge.core.errors import BARE_WEIGHTS, holds_tensors
 from rlgauge.suite.fields import (
     Actions,
     CodeList,
     Count,
+    Device,
     Keywords,
+    Masks,
+    Meaning,
     Name,
     NormalizerChoice,
     Settings,
+    Size,
     Whole,
     as_list,
 )
@@ -33,8 +38,8 @@ class PolicySpec(Settings):
     """A policy with settings of its own. Those left out come from the options of the run."""
 
     source: Any
-    """A checkpoint's path, "random", "module:object", "file.py:object" or a callable. A path may
-    have wildcards, and {algorithm}, {run} and {step}, which also set those labels."""
+    """A checkpoint's path, "random", "module:object", "file.py:object", "hf://org/repo" or an
+    object. A path may have wildcards, and {algorithm}, {run} and {step}, which set those labels."""
 
     name: Name | None = None
     """Its label in the results. By default it is made from the source."""
@@ -46,7 +51,22 @@ class PolicySpec(Settings):
     """Wrappers that it was trained behind, innermost first, in place of `policy_wrappers`."""
 
     normalizer: NormalizerChoice = None
-    """Its VecNormalize file, or false to use none."""
+    """Its VecNormalize or that one's file, or false to use none."""
+
+    frame_stack: Size | None = None
+    """The frames that its VecFrameStack joined."""
+
+    masks: Masks | None = None
+    """Whether it obeys action masks."""
+
+    outputs: Meaning | None = None
+    """What its network gives."""
+
+    device: Device | None = None
+    """Where it runs."""
+
+    batch_width: Size | None = None
+    """The rows in each call of its network."""
 
     side_files: Path | None = None
     """The folder with its `config.yml`, `args.yml` and normalizer."""
@@ -129,6 +149,8 @@ def _entries(value: Any, kind: type[Settings], main_key: str) -> list[Any]:
 
 
 def _policies(value: Any) -> list[Any]:
+    if holds_tensors(value):
+        raise ValueError(f"That is {BARE_WEIGHTS}")
     if not (entries := _entries(value, PolicySpec, "source")):
         raise ValueError("Name at least one policy: a checkpoint, 'random' or file.py:object.")
     return entries

@@ -15,7 +15,7 @@ import rlgauge
 from rlgauge.policies.onnx_graph import ACTIVATIONS
 from tests import envs
 from tests.checkpoints import act, linear_model, new_model, running, saved
-from tests.support import codes
+from tests.support import codes, context
 
 VECTOR = spaces.Box(-3, 3, (5,))
 TORQUES = spaces.Box(np.float32([-1, 0, -0.5]), np.float32([1, 10, 2]))
@@ -104,12 +104,13 @@ def test_each_activation_is_torchs_and_batch_invariant_at_odd_widths(tmp_path, n
     )
 
     policy = running(path, actions="sampled")
-    assert policy.batched
+    assert policy.batching == "invariant"
     whole = act(policy, batch)
     for size in (1, 2, 7, 64):
         parts = [
             policy.act(
-                batch[at : at + size], [policy.start(n) for n in range(at, min(at + size, 101))]
+                batch[at : at + size],
+                [policy.start(context(n)) for n in range(at, min(at + size, 101))],
             )
             for at in range(0, 101, size)
         ]
@@ -117,7 +118,7 @@ def test_each_activation_is_torchs_and_batch_invariant_at_odd_widths(tmp_path, n
 
 
 def test_where_batches_round_differently_rows_run_one_by_one(tmp_path, monkeypatch):
-    from rlgauge.policies.onnx_graph import Session
+    from rlgauge.policies.onnx_session import Session
 
     path = saved(new_model(SAC, envs.Walk()), tmp_path / "model.zip")
     options = {"episodes": 12, "actions": "sampled"}
@@ -125,9 +126,11 @@ def test_where_batches_round_differently_rows_run_one_by_one(tmp_path, monkeypat
     # Stands in for a processor whose kernels for one row and for several differ in the last bit.
     exact = Session.__call__
     monkeypatch.setattr(
-        Session, "__call__", lambda s, x: [np.nextafter(o, o + (len(x) > 1)) for o in exact(s, x)]
+        Session,
+        "__call__",
+        lambda s, x: [np.nextafter(o, o + (len(x[0]) > 1)) for o in exact(s, x)],
     )
-    assert not running(path).batched
+    assert running(path).width == 1
     assert rlgauge.evaluate(path, envs.Walk, lanes=12, **options).episodes.equals(expected)
 
 

@@ -7,7 +7,6 @@ import gymnasium as gym
 import pytest
 import torch
 from gymnasium import spaces
-from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import FlattenExtractor
@@ -15,6 +14,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 import rlgauge
 from tests import envs
 from tests.checkpoints import Payload, new_model, pickled, rewrite, saved
+from tests.policies.models import actions_taken, assert_same_actions, by_hand
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +84,7 @@ DAMAGE = {
     "cut off": lambda p: p.write_bytes(p.read_bytes()[:5000]),
     "not a zip archive": lambda p: p.write_bytes(pickle.dumps({})),
     "Git LFS": lambda p: p.write_text("version https://git-lfs.github.com/spec/v1\n"),
-    "a file of torch's": lambda p: p.write_bytes(torch_file({"w": torch.ones(1)})),
+    "is a state dict": lambda p: p.write_bytes(torch_file({"w": torch.ones(1)})),
     "lacks the members": lambda p: rewrite(p, {"policy.pth": None}),
     "JSON is not valid": lambda p: rewrite(p, {"data": "{"}),
     "limit of 64 levels": lambda p: rewrite(p, {"data": "[" * 10**6}),
@@ -140,13 +140,16 @@ class ReLU(torch.nn.Tanh):
         (PPO, {"policy_kwargs": {"features_extractor_class": Doubling}}, "custom features"),
         (PPO, {"policy_kwargs": {"activation_fn": ReLU}}, "its activation"),
         (PPO, {"policy": OwnPolicy}, "policy class is custom"),
-        (RecurrentPPO, {"policy": "MlpLstmPolicy"}, "not a plain feed-forward"),
     ],
 )
-def test_what_cannot_be_run_exactly_is_refused(tmp_path, algorithm, settings, expected):
+def test_custom_code_runs_through_sb3_and_only_under_trust(tmp_path, algorithm, settings, expected):
     model = new_model(algorithm, gym.make("CartPole-v1"), **settings)
-    with pytest.raises(rlgauge.InputError, match=expected):
-        run(saved(model, tmp_path / "model.zip"))
+    path = saved(model, tmp_path / "model.zip")
+    with pytest.raises(rlgauge.InputError, match=f"{expected}.*`trust`"):
+        run(path)
+    expected = by_hand("CartPole-v1", lambda: lambda o: model.predict(o, deterministic=True)[0])
+    assert_same_actions(actions_taken(path, "CartPole-v1", trust=True), expected)
+    assert_same_actions(actions_taken(model, "CartPole-v1"), expected)
 
 
 def test_spaces_that_do_not_fit_are_both_shown(original):

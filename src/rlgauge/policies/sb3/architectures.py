@@ -13,6 +13,7 @@ from gymnasium import spaces
 from rlgauge.formats.arrays import number_of
 from rlgauge.formats.files import FormatError
 from rlgauge.formats.pickles import Name
+from rlgauge.policies.choosing import choice_sizes
 from rlgauge.policies.distributions import (
     Bernoulli,
     Categorical,
@@ -24,12 +25,14 @@ from rlgauge.policies.distributions import (
 from rlgauge.policies.network import (
     Activation,
     Clamp,
+    Convolution,
     Dense,
+    Flatten,
     Floats,
     Layer,
+    Lstm,
     Network,
     Square,
-    choices_of,
     encoded_width,
     parts_of,
 )
@@ -37,11 +40,15 @@ from rlgauge.policies.onnx_graph import ACTIVATIONS
 from rlgauge.policies.sb3.checkpoint import Checkpoint
 
 _CLASS = re.compile(r"(?:stable_baselines3|sb3_contrib)\.([\w.]+)\.policies\.\w+")
-_PLAIN_EXTRACTORS = [
-    Name(f"stable_baselines3.common.{module}.{name}Extractor")
+_STOCK_EXTRACTORS = [
+    Name(f"stable_baselines3.common.{module}.{name}")
     for module in ("torch_layers", "policies")
-    for name in ("Flatten", "Combined")
+    for name in ("FlattenExtractor", "CombinedExtractor", "NatureCNN")
 ]
+#: NatureCNN's layers by their positions. The weights do not show their strides.
+_STRIDES = {0: 4, 2: 2, 4: 1}
+_EXTRACTOR_OWNERS = ("pi_", "actor.", "q_net.", "quantile_net.", "")
+_LSTM_PARTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 _LOG_STD_RANGE = Clamp(-20, 2)
 _SDE_EPSILON = 1e-6
 _DEFAULT_CLIP_MEAN = 2.0
@@ -58,22 +65,26 @@ def family_of(checkpoint: Checkpoint) -> str:
         named = f" ({checkpoint.policy_class})" if checkpoint.policy_class else ""
         raise UnsupportedError(f"its policy class is custom code{named}")
     if match[1] not in _BUILDERS:
-        raise UnsupportedError(f"its policy, {match[0]}, is not a plain feed-forward one")
+        raise UnsupportedError(f"its policy, {match[0]}, is not one that is read as data")
     return match[1]
 
 
 def is_deterministic(checkpoint: Checkpoint) -> bool:
     """Whether the algorithm has no distribution to sample from."""
-    return family_of(checkpoint) in ("td3", "ars")
+    return re.search(r"\.(td3|ars)\.policies\.", checkpoint.policy_class) is not None
+
+
+def is_maskable(checkpoint: Checkpoint) -> bool:
+    """Whether the policy was trained with action masks."""
+    return "maskable" in checkpoint.policy_class.lower()
 
 
 def read_network(checkpoint: Checkpoint, sampled: bool) -> Network:
     """Returns the actor. What only sampling needs is read only if `sampled`."""
     build = _BUILDERS[family_of(checkpoint)]
-    extractor = checkpoint.policy_kwargs.get("features_extractor_class", _PLAIN_EXTRACTORS[0])
-    learned = any(re.search(r"(?<!sde_)features_extractor\.", key) for key in checkpoint.weights)
-    if learned or extractor not in _PLAIN_EXTRACTORS:
-        raise UnsupportedError("it has a convolutional or custom features extractor")
+    extractor = checkpoint.policy_kwargs.get("features_extractor_class", _STOCK_EXTRACTORS[0])
+    if extractor not in _STOCK_EXTRACTORS:
+        raise UnsupportedError("it has a custom features extractor")
     parts = parts_of(checkpoint.observation_space).values()
     if any(isinstance(part, spaces.Dict | spaces.Tuple) for part in parts):
         raise UnsupportedError("its observations are nested")
@@ -126,6 +137,45 @@ class _Reader:
         assert isinstance(last, Dense)
         return trunk, last
 
+    def extractors(self) -> dict[str | None, tuple[Layer, ...]]:
+        """Reads the actor's NatureCNNs: one for a whole image, or one for each image of a Dict."""
+        prefixes = (f"{owner}features_extractor." for owner in _EXTRACTOR_OWNERS)
+        prefix = next((p for p in prefixes if any(k.startswith(p) for k in self.weights)), "?")
+        unread = {key for key in self.weights if key.startswith(prefix)}
+        extractors: dict[str | None, tuple[Layer, ...]] = {}
+        for key in parts_of(self.checkpoint.observation_space):
+            root = prefix if key is None else f"{prefix}extractors.{key}."
+            if f"{root}cnn.0.weight" not in unread:
+                continue
+            layers: list[Layer] = []
+            for at, stride in _STRIDES.items():
+                weight, bias = (self.tensor(f"{root}cnn.{at}.{p}") for p in ("weight", "bias"))
+                layers += [Convolution(weight, bias, stride), Activation("ReLU")]
+            extractors[key] = (*layers, Flatten(), self.dense(f"{root}linear.0"), layers[-1])
+            names = [*(f"cnn.{at}" for at in _STRIDES), "linear.0"]
+            unread -= {f"{root}{name}.{part}" for name in names for part in ("weight", "bias")}
+        if unread:
+            raise UnsupportedError(f"it has weights of an unknown layer, {min(unread)}")
+        return extractors
+
+    def lstm(self) -> list[Layer]:
+        """Reads the layers of the actor's LSTM, if it has one."""
+        unread = {key for key in self.weights if key.startswith("lstm_actor.")}
+        layers: list[Layer] = []
+        while f"lstm_actor.weight_ih_l{len(layers)}" in unread:
+            keys = [f"lstm_actor.{part}_l{len(layers)}" for part in _LSTM_PARTS]
+            inputs, outputs, *biases = (self.tensor(key) for key in keys if key in unread)
+            rows = inputs.shape[:1]
+            is_sound = inputs.ndim == 2 and outputs.shape == (*rows, rows[0] // 4)
+            if not (is_sound and all(bias.shape == rows for bias in biases)):
+                raise UnsupportedError("its LSTM is not a plain one")
+            weight = np.concatenate([inputs.T, outputs.T])
+            layers.append(Lstm(Dense(weight, sum(biases, np.zeros(rows, np.float32)))))
+            unread -= set(keys)
+        if unread:
+            raise UnsupportedError(f"it has weights of an unknown layer, {min(unread)}")
+        return layers
+
     def _activation(self, default: str) -> Activation:
         given = self.checkpoint.policy_kwargs.get("activation_fn")
         if given is None:
@@ -148,7 +198,7 @@ class _Reader:
     def epsilon_greedy(self, epsilon: float) -> EpsilonGreedy:
         if not isinstance(self.action_space, spaces.Discrete):
             raise FormatError(f"its algorithm cannot act in {self.action_space}")
-        return EpsilonGreedy(int(self.action_space.n), epsilon)
+        return EpsilonGreedy((int(self.action_space.n),), epsilon=epsilon)
 
     def exploration_rate(self) -> float:
         return number_of(self.checkpoint.entry("exploration_rate") or 0) if self.sampled else 0.0
@@ -184,20 +234,23 @@ class _Reader:
             tuple(spread if spread and self.sampled else ()),
             distribution,
             scales_images=self.flag("normalize_images", True),
+            extractors=self.extractors(),
         )
 
 
 def _actor_critic(read: _Reader) -> Network:
-    """A2C, PPO and TRPO."""
-    trunk = read.hidden("mlp_extractor.shared_net", "Tanh")  # Only before version 1.8.
+    """A2C, PPO, TRPO, RecurrentPPO and MaskablePPO."""
+    trunk = read.lstm() + read.hidden(
+        "mlp_extractor.shared_net", "Tanh"
+    )  # Only before version 1.8.
     trunk += read.hidden("mlp_extractor.policy_net", "Tanh")
     action_net = read.dense("action_net")
     center: list[Layer] = [action_net]
     space = read.action_space
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return read.network(trunk, center, Categorical(tuple(choices_of(space)), space.shape or ()))
-    if isinstance(space, spaces.MultiBinary):
-        return read.network(trunk, center, Bernoulli(math.prod(space.shape)))
+    if isinstance(space, spaces.MultiBinary) and not is_maskable(read.checkpoint):
+        return read.network(trunk, center, Bernoulli(space.shape))
+    if sizes := choice_sizes(space):
+        return read.network(trunk, center, Categorical(tuple(sizes), space.shape or ()))
     squashed, log_std = read.flag("squash_output", False), read.tensor("log_std")
     if log_std.ndim == 2:
         spread = read.sde_variance("log_std")
@@ -243,11 +296,11 @@ def _quantile_network(read: _Reader) -> Network:
     """QR-DQN. The mean over quantiles is linear, so it is folded into the last layer."""
     trunk, last = read.mlp("quantile_net.quantile_net")
     distribution = read.epsilon_greedy(read.exploration_rate())
-    if len(last.bias) % distribution.size:
+    if len(last.bias) % (count := distribution.sizes[0]):
         raise FormatError("its quantiles do not match its actions")
     with np.errstate(all="ignore"):
         weight, bias = (
-            part.reshape(*part.shape[:-1], -1, distribution.size).mean(axis=-2, dtype=np.float64)
+            part.reshape(*part.shape[:-1], -1, count).mean(axis=-2, dtype=np.float64)
             for part in (last.weight, last.bias)
         )
     mean = Dense(weight.astype(np.float32), bias.astype(np.float32))
@@ -266,6 +319,8 @@ def _random_search(read: _Reader) -> Network:
 
 _BUILDERS: dict[str, Callable[[_Reader], Network]] = {
     "common": _actor_critic,
+    "common.maskable": _actor_critic,
+    "common.recurrent": _actor_critic,
     "ppo": _actor_critic,
     "sac": _soft_actor,
     "tqc": _soft_actor,
@@ -277,16 +332,41 @@ _BUILDERS: dict[str, Callable[[_Reader], Network]] = {
 
 
 def _check_widths(network: Network) -> None:
-    def follow(width: int, layers: tuple[Layer, ...]) -> int:
+    def follow(shape: tuple[int, ...], layers: tuple[Layer, ...]) -> int:
         for layer in layers:
-            if isinstance(layer, Dense):
-                if len(layer.weight) != width:
-                    raise FormatError(f"a layer takes {len(layer.weight)} inputs but gets {width}")
-                width = len(layer.bias)
-        return width
+            shape = _shape_after(layer, shape)
+        return math.prod(shape)
 
-    latent = follow(encoded_width(network.observation_space), network.trunk)
-    wanted = encoded_width(network.action_space)
+    features = sum(
+        follow(part.shape or (), network.extractors[key])
+        if key in network.extractors
+        else encoded_width(part)
+        for key, part in parts_of(network.observation_space).items()
+    )
+    latent = follow((features,), network.trunk)
+    wanted = sum(getattr(network.distribution, "sizes", [encoded_width(network.action_space)]))
     for head in filter(None, [network.center, network.spread]):
-        if (width := follow(latent, head)) != wanted:
+        if (width := follow((latent,), head)) != wanted:
             raise FormatError(f"its network has {width} outputs, and its actions need {wanted}")
+
+
+def _shape_after(layer: Layer, shape: tuple[int, ...]) -> tuple[int, ...]:
+    match layer:
+        case Dense(weight, bias):
+            if (len(weight),) != shape:
+                raise FormatError(f"a layer takes {len(weight)} inputs but gets {shape[0]}")
+            return bias.shape
+        case Lstm(gates):
+            _shape_after(gates, (shape[0] + layer.size,))
+            return (layer.size,)
+        case Convolution(weight, bias, stride):
+            fits = (
+                weight.ndim == 4 and len(shape) == 3 and weight.shape[:2] == (bias.size, shape[0])
+            )
+            rest = [side - size for side, size in zip(shape[1:], weight.shape[2:], strict=False)]
+            if not (fits and bias.ndim == 1 and weight.size and min(rest) >= 0):
+                raise FormatError(f"a convolution of the shape {weight.shape} gets {shape}")
+            return (len(bias), *(side // stride + 1 for side in rest))
+        case Flatten():
+            return (math.prod(shape),)
+    return shape

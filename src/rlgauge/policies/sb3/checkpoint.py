@@ -6,6 +6,7 @@ schedules or optimizer no longer unpickle still loads.
 """
 
 import base64
+import pickle
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +46,11 @@ class Checkpoint:
         """Returns one of the model's attributes as passive records, or None if it is absent."""
         return _decoded(self.data.get(key))
 
+    def run(self, key: str) -> Any:
+        """Returns one of the model's attributes itself, by running its pickle. Only under trust."""
+        content = _pickle_in(self.data.get(key))
+        return self.data.get(key) if content is None else pickle.loads(content)
+
 
 def read_checkpoint(content: bytes) -> Checkpoint:
     """Reads a checkpoint, running nothing."""
@@ -70,8 +76,6 @@ def read_checkpoint(content: bytes) -> Checkpoint:
 
 
 def _foreign(names: list[str]) -> str:
-    if any(name.endswith("/data.pkl") for name in names):
-        return "it is a file of torch's, which does not say how to run the weights in it"
     if "parameter_list" in names:
         return "it is from the TensorFlow version of Stable Baselines"
     if any(name.endswith("/policy.pth") for name in names):

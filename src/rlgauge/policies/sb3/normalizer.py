@@ -1,5 +1,6 @@
 """The file that `VecNormalize.save` writes, and the signs that a checkpoint needs one."""
 
+from pathlib import Path
 from typing import Any, Literal
 
 import gymnasium
@@ -7,13 +8,15 @@ import numpy as np
 from gymnasium import spaces
 
 from rlgauge.core.errors import InputError
+from rlgauge.core.identity import content_hash, identify, plain
 from rlgauge.core.protocols import Env
 from rlgauge.formats.arrays import array_of, number_of
-from rlgauge.formats.files import FormatError
+from rlgauge.formats.files import MIB, FormatError, read_bytes, reading
 from rlgauge.formats.pickles import Call, attributes_of, mapping_of, read_pickle
 from rlgauge.policies.network import Normalizer, Normalizers, parts_of
 from rlgauge.policies.sb3.checkpoint import Checkpoint
 
+MAX_NORMALIZER_BYTES = 256 * MIB
 _CLASS = "stable_baselines3.common.vec_env.vec_normalize.VecNormalize"
 
 Evidence = Literal["yes", "likely", "unknown", "no"]
@@ -38,9 +41,38 @@ def read_normalizers(content: bytes) -> Normalizers:
     return {str(key): _normalizer(moments, epsilon, limit) for key, moments in by_key.items()}
 
 
+def frozen_normalizers(live: Any) -> Normalizers:
+    """Returns a copy of the statistics that a live VecNormalize has now."""
+    by_key = {} if not live.norm_obs else live.obs_rms
+    return {
+        key: _normalizer(moments, live.epsilon, live.clip_obs)
+        for key, moments in (by_key if isinstance(by_key, dict) else {None: by_key}).items()
+    }
+
+
+def load_normalizers(given: Any) -> tuple[Normalizers, str]:
+    """Returns the statistics of a file or of a live VecNormalize, and their hash."""
+    if isinstance(given, Path):
+        with reading(given, "Give the file that `VecNormalize.save` wrote."):
+            content = read_bytes(given, MAX_NORMALIZER_BYTES)
+            return read_normalizers(content), content_hash(content)
+    try:
+        normalizers = frozen_normalizers(given)
+    except FormatError as error:
+        raise InputError(f"The VecNormalize cannot be used: {error}.") from None
+    described = {str(k): plain([n.mean, n.scale, float(n.limit)]) for k, n in normalizers.items()}
+    return normalizers, identify(described, None)
+
+
 def _normalizer(moments: Any, epsilon: float, limit: float) -> Normalizer:
     mean, variance = (
-        array_of(attributes_of(moments).get(key)).astype(np.float64) for key in ("mean", "var")
+        np.array(
+            getattr(moments, key)
+            if hasattr(moments, "update_from_moments")
+            else array_of(attributes_of(moments).get(key)),
+            np.float64,
+        )
+        for key in ("mean", "var")
     )
     with np.errstate(all="ignore"):
         scale = np.sqrt(variance + epsilon)
@@ -83,18 +115,27 @@ def _within(values: Any, box: spaces.Box) -> bool:
 
 
 class Normalize(gymnasium.ObservationWrapper[Any, Any, Any]):
-    """Normalizes step by step, where a frame stack comes between normalizer and network."""
+    """Normalizes step by step, where that cannot be done for a whole batch before the network."""
 
-    def __init__(self, env: Env, normalizer: Normalizer) -> None:
+    def __init__(self, env: Env, normalizers: Normalizers) -> None:
         super().__init__(env)
-        if env.observation_space.shape != normalizer.mean.shape:
-            raise InputError(
-                f"Its normalizer takes observations of the shape {normalizer.mean.shape}, and the "
-                f"environment's are {env.observation_space}. Check its id and version."
-            )
-        self._normalizer = normalizer
-        self.observation_space = spaces.Box(-np.inf, np.inf, normalizer.mean.shape, np.float32)
+        self._normalizers, self._parts = normalizers, parts_of(env.observation_space)
+        parts: Any = dict(self._parts)
+        for key, normalizer in normalizers.items():
+            shape = normalizer.mean.shape
+            if getattr(parts.get(key), "shape", None) != shape:
+                raise InputError(
+                    f"Its normalizer takes {key or 'observations'} of the shape {shape}, and the "
+                    f"environment's are {env.observation_space}. Check its id and version."
+                )
+            parts[key] = spaces.Box(-np.inf, np.inf, shape, np.float32)
+        self.observation_space = parts[None] if None in parts else spaces.Dict(list(parts.items()))
 
     def observation(self, observation: Any) -> Any:
         """Returns the normalized observation."""
-        return self._normalizer(np.asarray(observation, self.env.observation_space.dtype))
+        if None in self._normalizers:
+            return self._part(None, observation)
+        return {**observation, **{k: self._part(k, observation[k]) for k in self._normalizers}}
+
+    def _part(self, key: str | None, value: Any) -> Any:
+        return self._normalizers[key](np.asarray(value, self._parts[key].dtype))

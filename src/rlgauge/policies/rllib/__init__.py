@@ -1,0 +1,1 @@
+"""RLlib's modules with their connectors, run without an Algorithm and without starting Ray."""

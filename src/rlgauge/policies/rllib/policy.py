@@ -1,0 +1,161 @@
+"""Runs a module between its own connectors, which work on RLlib's episode objects."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+import tree
+from ray.rllib.core.distribution.torch import torch_distribution as theirs
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+
+from rlgauge.core.errors import InputError
+from rlgauge.core.global_state import RandomState, preserved_random_state
+from rlgauge.core.protocols import Batching, Context, Space
+from rlgauge.core.structures import detached, is_finite, mapped
+from rlgauge.policies.choosing import Chooser, State
+from rlgauge.policies.fit import example
+from rlgauge.policies.pytorch.distributions import outputs_of
+
+_ACTIONS, _INPUTS, _FOR_ENV = "actions", "action_dist_inputs", "actions_for_env"
+#: An episode object is cut this often, to this many steps, so that it does not grow for ever.
+_CUT_EVERY, _LOOKBACK = 512, 64
+
+
+@dataclass(slots=True)
+class _Episode(State):
+    """`memory` is RLlib's episode, and `taken` the action that it has not been told of yet."""
+
+    taken: tuple[Any, dict[str, Any]] | None = None
+
+
+class ModulePolicy:
+    """One agent's policy. The connectors see the live episodes, and the module a full batch.
+
+    Args:
+        module: The RLModule, on its device.
+        pipelines: To it, and from it.
+        reads: The environment's observation space.
+        chooser: Picks actions from the distributions that it knows.
+        steps: The environment steps of training.
+    """
+
+    batching: Batching = "sensitive"
+
+    def __init__(
+        self, module: Any, pipelines: Sequence[Any], reads: Space, chooser: Chooser, steps: int
+    ) -> None:
+        self.reads = reads
+        self._module, self._chooser, self._steps = module.eval(), chooser, steps
+        self._to_module, self._to_env = pipelines
+        self._device = next((parameter.device for parameter in module.parameters()), "cpu")
+
+    def draws(self) -> bool:
+        """Whether a step draws from a global generator, as DreamerV3's does even when greedy."""
+        context: Any = SimpleNamespace(seed=0, episode=0, may_mask=False, reward=0.0, info={})
+        with preserved_random_state():
+            before = RandomState.capture()
+            self._act(example(self.reads, np.random.default_rng(0), 1), [self.start(context)], None)
+            return before.has_moved()
+
+    def start(self, context: Context) -> _Episode:
+        """Returns the state of a new episode."""
+        return _Episode(context, None)
+
+    def act(self, observations: Any, states: Sequence[_Episode | None]) -> Any:
+        """Returns a list of B actions."""
+        return self._act(observations, states, self._chooser.masks(states))
+
+    def _act(self, observations: Any, states: Sequence[_Episode | None], masks: Any) -> Any:
+        live = {row: state for row, state in enumerate(states) if state}
+        for row, state in live.items():
+            self._observe(state, detached(mapped(lambda part, at=row: part[at], observations)))  # type: ignore[misc]
+        common = {
+            "rl_module": self._module,
+            "episodes": [state.memory for state in live.values()],
+            "explore": self._chooser.sampled,
+            "shared_data": {},
+        }
+        sources = np.zeros(len(states), int)
+        sources[list(live)] = range(len(live))
+        with torch.no_grad():
+            batch = tree.map_structure(
+                lambda part: part[sources].to(self._device) if torch.is_tensor(part) else part,
+                self._to_module(batch={}, **common),
+            )
+            outputs = self._forward(batch, states, masks)
+            outputs = tree.map_structure(
+                lambda part: part[list(live)].cpu() if torch.is_tensor(part) else part, outputs
+            )
+            result = self._to_env(batch=outputs, **common)
+        taken = _rows(result.pop(_ACTIONS), len(live))
+        given = _rows(result.pop(_FOR_ENV), len(live)) if _FOR_ENV in result else taken
+        if not is_finite(given):
+            raise InputError("The policy's action is not finite")
+        actions: list[Any] = [None] * len(states)
+        for at, (row, state) in enumerate(live.items()):
+            state.taken = taken[at], {key: values[at] for key, values in result.items()}
+            actions[row] = detached(given[at])
+        return actions
+
+    def _observe(self, state: _Episode, observation: Any) -> None:
+        context, episode = state.context, state.memory
+        if episode is None:
+            episode = state.memory = SingleAgentEpisode(
+                f"episode-{context.seed}",
+                observation_space=self._to_module.input_observation_space,
+                action_space=self._to_module.input_action_space,
+            )
+            episode.add_env_reset(observation, dict(context.info))
+        elif state.taken:
+            if len(episode) >= _CUT_EVERY:
+                episode = state.memory = episode.cut(len_lookback_buffer=_LOOKBACK)
+            (action, extras), state.taken = state.taken, None
+            episode.add_env_step(
+                observation, action, context.reward, dict(context.info), extra_model_outputs=extras
+            )
+        else:  # Asked again after a failure. A filter has changed the observation in place.
+            episode.set_observations(new_data=observation, at_indices=-1)
+
+    def _forward(self, batch: Any, states: Sequence[State | None], masks: Any) -> dict[str, Any]:
+        module, sampled = self._module, self._chooser.sampled
+        if sampled:
+            outputs = dict(module.forward_exploration(batch, t=self._steps))
+            family = module.get_exploration_action_dist_cls
+        else:
+            outputs, family = (
+                dict(module.forward_inference(batch)),
+                module.get_inference_action_dist_cls,
+            )
+        if _ACTIONS in outputs or _INPUTS not in outputs:
+            return outputs
+        inputs = outputs[_INPUTS]
+        given = _known(family().from_logits(inputs[:, 0] if module.is_stateful() else inputs))
+        if given is not None:  # Otherwise the connectors choose, with the global generator.
+            ours = outputs_of(given, module.action_space, len(states), clip=False)
+            actions = torch.as_tensor(self._chooser.choose(ours, states, masks))
+            outputs[_ACTIONS] = actions[:, None] if module.is_stateful() else actions
+        return outputs
+
+
+def _known(distribution: Any) -> Any:
+    """Returns torch's form of one of RLlib's distributions, or None."""
+    kind = type(distribution)
+    if kind in (theirs.TorchCategorical, theirs.TorchDiagGaussian):
+        return distribution._dist
+    if kind is theirs.TorchMultiCategorical:
+        return [part._dist for part in distribution._cats]
+    if kind is theirs.TorchSquashedGaussian:  # RLlib's own greedy action leaves the tanh out.
+        low, high, families = distribution.low, distribution.high, torch.distributions
+        squash = [
+            families.TanhTransform(),
+            families.AffineTransform((low + high) / 2, (high - low) / 2),
+        ]
+        return families.TransformedDistribution(distribution._dist, squash, validate_args=False)
+    return None
+
+
+def _rows(batch: Any, count: int) -> list[Any]:
+    return [mapped(lambda part, at=at: part[at], batch) for at in range(count)]  # type: ignore[misc]

@@ -1,0 +1,135 @@
+"""A table with a row for each state: probabilities, action values, or the action itself."""
+
+import io
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces as kinds
+
+from rlgauge.core.errors import InputError
+from rlgauge.core.identity import plain
+from rlgauge.core.protocols import Policy, Space, Spaces
+from rlgauge.formats.files import MAX_ARCHIVE_BYTES, FormatError, read_bytes, reading
+from rlgauge.policies.agents import BareAgent
+from rlgauge.policies.choosing import Chooser, Masking, Outputs, masking
+from rlgauge.policies.distributions import Array, Distribution
+from rlgauge.policies.fit import outline
+from rlgauge.policies.heads import categorical
+from rlgauge.policies.loaded import LoadedPolicy
+from rlgauge.policies.model_policy import Model, ModelPolicy
+from rlgauge.suite.specs import PolicySpec
+
+_SUM_TOLERANCE = 1e-3
+
+
+def read_table(path: Path) -> Array:
+    """Reads a .npy file of numbers. Its header is not believed before the size is checked."""
+    with reading(path, "Give an array of numbers that `numpy.save` wrote."):
+        stream = io.BytesIO(content := read_bytes(path, MAX_ARCHIVE_BYTES))
+        try:
+            is_first = np.lib.format.read_magic(stream) == (1, 0)
+            header = getattr(np.lib.format, f"read_array_header_{1 if is_first else 2}_0")
+            shape, fortran, dtype = header(stream)
+        except Exception:  # The header is parsed as Python, which fails in many ways.
+            raise FormatError("it is not a .npy file") from None
+        if dtype.kind not in "biuf":
+            raise FormatError(f"it holds values of the type {dtype}, and no pickle is ever run")
+        if (
+            min(shape, default=0) < 0
+            or math.prod(shape) * dtype.itemsize > len(content) - stream.tell()
+        ):
+            raise FormatError("it is cut off")
+        flat = np.frombuffer(content, dtype, math.prod(shape), stream.tell())
+        return flat.reshape(shape, order="F" if fortran else "C")
+
+
+def load_table(table: Array, spec: PolicySpec) -> LoadedPolicy:
+    """Checks that a table's rows are what they are taken for."""
+    if table.dtype.kind not in "biuf" or not table.ndim or not table.size:
+        raise InputError(
+            f"A table holds numbers by [state, action], not {table.dtype}{table.shape}."
+        )
+    table, meaning = np.array(table, np.float64, order="C"), spec.outputs or "auto"
+    if meaning == "auto":
+        meaning = "actions" if table.ndim == 1 else "probabilities"
+    faulty = np.isnan(table).any(axis=-1) if meaning == "logits" else (table % 1 != 0) | (table < 0)
+    if meaning == "probabilities":
+        faulty = ~((table >= 0).all(axis=-1) & (abs(table.sum(axis=-1) - 1) < _SUM_TOLERANCE))
+    if faulty.any():
+        state = ", ".join(map(str, np.argwhere(faulty)[0]))
+        raise InputError(
+            f"The table's entry for the state {state} does not hold {meaning}. Probabilities are "
+            "by [state, action] and sum to 1. For action values, set `outputs` to logits."
+        )
+    obeys = masking(spec.masks, "ignored")
+    return LoadedPolicy(
+        _TableAgent(table, meaning, spec.actions == "sampled", obeys),
+        {"kind": "table", "table": plain(table), "outputs": meaning, "actions": spec.actions}
+        | {"masks": obeys},
+        name="table",
+        uses=frozenset(["outputs"]),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _TableAgent(BareAgent):
+    table: Array
+    meaning: str
+    sampled: bool
+    masking: Masking
+
+    def build(self, spaces: Spaces) -> Policy:
+        states, action = _states_of(spaces.observation), spaces.action
+        if states is None or not isinstance(action, kinds.Discrete):
+            raise InputError(
+                "A table needs discrete observations and actions, and the environment has "
+                f"{outline(spaces.observation)} and {outline(action)}."
+            )
+        table, count = self.table, int(action.n)
+        if self.meaning == "actions":
+            table = (table[..., None] == int(action.start) + np.arange(count)).astype(np.float64)
+        wanted = (*states[1].tolist(), count)
+        if table.shape not in (wanted, (math.prod(wanted[:-1]), count)):
+            raise InputError(
+                f"It has the shape {self.table.shape}, and the environment has "
+                f"{' x '.join(map(str, wanted[:-1]))} states and {count} actions."
+            )
+        if self.meaning == "actions" and not table.any(axis=-1).all():
+            raise InputError(f"It holds an action that is not in {action}.")
+        with np.errstate(divide="ignore"):
+            logits = table if self.meaning == "logits" else np.log(table)
+        model = _Lookup(logits.reshape(-1, count), *states, categorical(action))
+        chooser = Chooser(action, self.sampled, self.masking)
+        return ModelPolicy(model, spaces.observation, chooser, "invariant")
+
+
+def _states_of(space: Space | None) -> tuple[Array, Array] | None:
+    """Returns the first value and the number of values of each entry of an observation."""
+    if isinstance(space, kinds.MultiDiscrete):
+        return space.start.ravel(), space.nvec.ravel()
+    parts: Any = space.spaces if isinstance(space, kinds.Tuple) else [space]
+    if not all(isinstance(part, kinds.Discrete) for part in parts):
+        return None
+    return np.array([part.start for part in parts]), np.array([part.n for part in parts])
+
+
+@dataclass(frozen=True, eq=False)
+class _Lookup(Model):
+    logits: Array
+    start: Array
+    sizes: Array
+    distribution: Distribution
+
+    def __call__(self, observations: Any, memory: Sequence[Array], masks: Array | None) -> Outputs:
+        if isinstance(observations, tuple):
+            observations = np.stack(observations, axis=1)
+        entries = observations.reshape(len(observations), -1) - self.start
+        try:
+            states = np.ravel_multi_index(tuple(entries.T), tuple(self.sizes))
+        except ValueError:
+            raise InputError("The observation is outside the table's states") from None
+        return Outputs(self.distribution, self.logits[states])
