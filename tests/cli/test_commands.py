@@ -168,7 +168,7 @@ def test_failed_episodes_exit_1_and_the_json_stays_strict(cli):
         (["run", ENVS.with_name("support.py"), "--env", "CartPole-v1"], "name the policy in it"),
         (
             ["run", EXAMPLE.with_name("vecnormalize.pkl"), "--env", "CartPole-v1"],
-            "not a zip archive",
+            "is a VecNormalize",
         ),
         (["run", EXAMPLE, "--env", "CartPole-v1"], "Box(6,), and the environment's are Box(4,)"),
         (["run", EXAMPLE], "Name the environment (--env)"),
