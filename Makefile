@@ -32,6 +32,7 @@ check-install: setup
 
 benchmarks: setup
 	$(BIN)/python -m benchmarks.throughput
+	$(BIN)/python -m benchmarks.simulators
 	$(BIN)/python -m benchmarks.scale
 
 setup: .venv/.dev

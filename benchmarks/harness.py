@@ -2,6 +2,8 @@
 
 import argparse
 import itertools
+import subprocess
+import sys
 import time
 import warnings
 from dataclasses import dataclass
@@ -9,6 +11,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import psutil
 from gymnasium.envs.registration import load_env_creator
 from loky import ProcessPoolExecutor
 
@@ -74,6 +77,34 @@ def timed(function, *args, **kwargs):
     started = time.perf_counter()
     result = function(*args, **kwargs)
     return result, time.perf_counter() - started
+
+
+def watched(*arguments):
+    """Runs the command. Returns its seconds and the most memory that any one process held."""
+    started, most = time.perf_counter(), 0
+    words = [sys.executable, "-m", "rlgauge", *map(str, arguments), "--no-progress"]
+    process = psutil.Popen(words, stdout=subprocess.DEVNULL)
+    family, polls = [process], 0
+    while process.poll() is None:
+        try:
+            family = [process, *process.children()] if polls % 25 == 0 else family
+            most = max(most, *map(peak_memory, family))
+        except (psutil.Error, OSError):
+            family = [process]
+        polls += 1
+        time.sleep(0.04)
+    if process.returncode:
+        raise RuntimeError(f"{words} failed")
+    return time.perf_counter() - started, most
+
+
+def peak_memory(process):
+    """The kernel's high-water mark where there is one, so that no peak falls between polls."""
+    status = Path(f"/proc/{process.pid}/status")
+    for line in status.read_text().splitlines() if status.exists() else ():
+        if line.startswith("VmHWM:"):
+            return int(line.split()[1]) * 1024
+    return process.memory_info().rss
 
 
 def record_actions(policy, env_id, episodes):

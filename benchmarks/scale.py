@@ -1,12 +1,10 @@
 """Large suites: their speed beside one policy's, their time and memory, and the driver's load."""
 
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-import psutil
 import torch
 from stable_baselines3 import SAC
 
@@ -60,42 +58,14 @@ def matrix(folder):
     return rows, of_single >= LEAST_OF_SINGLE and of_first <= MOST_OF_FIRST_RUN
 
 
-def watched(*arguments):
-    """Runs the command. Returns its seconds and the most memory that any one process held."""
-    started, most = time.perf_counter(), 0
-    words = [sys.executable, "-m", "rlgauge", *map(str, arguments), "--no-progress"]
-    process = psutil.Popen(words, stdout=subprocess.DEVNULL)
-    family, polls = [process], 0
-    while process.poll() is None:
-        try:
-            family = [process, *process.children()] if polls % 25 == 0 else family
-            most = max(most, *map(peak_memory, family))
-        except (psutil.Error, OSError):
-            family = [process]
-        polls += 1
-        time.sleep(0.04)
-    if process.returncode:
-        raise RuntimeError(f"{words} failed")
-    return time.perf_counter() - started, most
-
-
-def peak_memory(process):
-    """The kernel's high-water mark where there is one, so that no peak falls between polls."""
-    status = Path(f"/proc/{process.pid}/status")
-    for line in status.read_text().splitlines() if status.exists() else ():
-        if line.startswith("VmHWM:"):
-            return int(line.split()[1]) * 1024
-    return process.memory_info().rss
-
-
 def growth(folder):
     """Episodes of five steps, so that the cost of a row is what is measured."""
     run = "run", "random", "--env", "CartPole-v1", "--max-steps", 5, "--workers", harness.WORKERS
     counts = 100_000, 1_000_000
     (small, low), (large, high) = (
-        watched(*run, "--episodes", n, "--out", folder / str(n)) for n in counts
+        harness.watched(*run, "--episodes", n, "--out", folder / str(n)) for n in counts
     )
-    _, resumed = watched(*run, "--episodes", counts[1], "--out", folder / str(counts[1]))
+    _, resumed = harness.watched(*run, "--episodes", counts[1], "--out", folder / str(counts[1]))
     rows = [
         [
             "1,000,000 episodes against 100,000",

@@ -12,19 +12,24 @@ from rlgauge.core.version import __version__
 if TYPE_CHECKING:
     from rlgauge.core.protocols import Context, Metric, Policy, Step, Trajectory
     from rlgauge.core.records import RunWarning
+    from rlgauge.diagnosis.checkup import Checkup, check
+    from rlgauge.results.estimates import Estimate
     from rlgauge.results.results import Results, load
-    from rlgauge.results.summary import Estimate, Summary
+    from rlgauge.results.seats import Matchup
+    from rlgauge.results.summary import Summary
     from rlgauge.runner.api import evaluate, run
     from rlgauge.runner.merging import merge
     from rlgauge.suite.specs import ConditionSpec, PolicySpec, Suite
 
 __all__ = [
+    "Checkup",
     "ConditionSpec",
     "Context",
     "EpisodeError",
     "Error",
     "Estimate",
     "InputError",
+    "Matchup",
     "Metric",
     "Policy",
     "PolicySpec",
@@ -36,6 +41,7 @@ __all__ = [
     "Summary",
     "Trajectory",
     "__version__",
+    "check",
     "evaluate",
     "load",
     "merge",
@@ -43,9 +49,11 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Checkup": "diagnosis.checkup",
     "ConditionSpec": "suite.specs",
     "Context": "core.protocols",
-    "Estimate": "results.summary",
+    "Estimate": "results.estimates",
+    "Matchup": "results.seats",
     "Metric": "core.protocols",
     "Policy": "core.protocols",
     "PolicySpec": "suite.specs",
@@ -55,6 +63,7 @@ _HOMES = {
     "Suite": "suite.specs",
     "Summary": "results.summary",
     "Trajectory": "core.protocols",
+    "check": "diagnosis.checkup",
     "evaluate": "runner.api",
     "load": "results.results",
     "merge": "runner.merging",

@@ -40,7 +40,13 @@ class PolicyContract:
         raise NotImplementedError
 
     def _rows(self, policy: Any = None, **options: Any) -> list[dict[str, Any]]:
-        settings = {"episodes": 9, "max_steps": 40, "version": "contract", **self.options, **options}
+        settings = {
+            "episodes": 9,
+            "max_steps": 40,
+            "version": "contract",
+            **self.options,
+            **options,
+        }
         policy = self.make_policy() if policy is None else policy
         rows: list[dict[str, Any]] = evaluate(
             policy, self.make_env(), **settings

@@ -5,12 +5,13 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from cyclopts import App, CycloptsError
 
 from rlgauge.cli import console
+from rlgauge.cli.check import check
 from rlgauge.cli.folders import export, merge, show
 from rlgauge.cli.run import run, schema
 from rlgauge.core.errors import EpisodeError, Error
@@ -24,11 +25,9 @@ app = App(
     "130 interrupted.",
     version=__version__,
 )
-app.command(run, sort_key=0)
-app.command(show, sort_key=1)
-app.command(export, sort_key=2)
-app.command(merge, sort_key=3)
-app.command(schema, sort_key=4)
+_COMMANDS: list[Callable[..., int]] = [run, show, check, export, merge, schema]
+for _position, _command in enumerate(_COMMANDS):
+    app.command(_command, sort_key=_position)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -25,8 +25,9 @@ class Printable(Protocol):
 
 
 @contextmanager
-def stdout_to_stderr() -> Iterator[None]:
+def running_users_code() -> Iterator[None]:
     """Sends to stderr whatever the block prints, from Python, from C or from a child process."""
+    sys.path.append(os.getcwd())  # noqa: PTH109 - For module:object, as under `python -m`.
     original = sys.stdout
     original.flush()
     saved = os.dup(1)

@@ -1,7 +1,8 @@
-"""The flags of `rlgauge run`, made from the declaration of the options."""
+"""The flags of the commands that evaluate, made from the declaration of the options."""
 
 import inspect
 import json
+import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar
@@ -26,19 +27,32 @@ GROUPS = {
         dict.fromkeys(["What to evaluate", *(f.group for f in FLAGS.values())])
     )
 }
+_NAMED = re.compile(r"([\w.+*-]+)=(.+)", re.DOTALL)
 _KINDS = {"one": str, "many": list[str], "pairs": list[str], "switch": bool}
 
 
-def with_option_flags(command: F) -> F:
-    """Replaces a command's `**options` with a flag for each option.
+def with_option_flags(*groups: str) -> Callable[[F], F]:
+    """Replaces a command's `**options` with a flag for each option of some groups, or of all.
 
     Values stay text, so that the same validation serves flags, keywords and suite files.
     """
-    *own, _ = inspect.signature(command).parameters.values()
-    parameters = own + [_parameter(name, flag) for name, flag in FLAGS.items()]
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return command
+
+    def decorate(command: F) -> F:
+        *own, _ = inspect.signature(command).parameters.values()
+        chosen = {name: flag for name, flag in FLAGS.items() if not groups or flag.group in groups}
+        parameters = own + [_parameter(name, flag) for name, flag in chosen.items()]
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return command
+
+    return decorate
+
+
+def named_policy(text: str) -> dict[str, str]:
+    """Reads a policy that may have NAME= before it."""
+    if (match := _NAMED.fullmatch(text)) and not os.path.exists(text):
+        return {"name": match[1], "source": match[2]}
+    return {"source": text}
 
 
 def _parameter(name: str, flag: Flag) -> inspect.Parameter:

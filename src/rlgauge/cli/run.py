@@ -1,9 +1,6 @@
 """`rlgauge run`, and the schema of what it reads."""
 
 import functools
-import os
-import re
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,17 +8,16 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from rlgauge.cli import console
-from rlgauge.cli.flags import GROUPS, read_flags, read_pairs, with_option_flags
+from rlgauge.cli.flags import GROUPS, named_policy, read_flags, read_pairs, with_option_flags
 from rlgauge.cli.folders import Full, Json
 from rlgauge.core.errors import InputError
 from rlgauge.suite.options import COMMAND_DEFAULTS
 from rlgauge.suite.specs import Suite
 
 _WHAT = GROUPS["What to evaluate"]
-_NAMED = re.compile(r"([\w.+-]+)=(.+)", re.DOTALL)
 
 
-@with_option_flags
+@with_option_flags()
 def run(
     *policy: Annotated[str, Parameter(group=_WHAT)],
     env: Annotated[str | None, Parameter(group=_WHAT, metavar="ENV")] = None,
@@ -39,7 +35,7 @@ def run(
     """Evaluate policies on an environment, or run a suite. Repeated, it resumes from --out.
 
     Args:
-        policy: [NAME=] a checkpoint, a pattern, random or file.py:object. Or one SUITE.yaml.
+        policy: [NAME= or AGENT=] a checkpoint, pattern, random or file.py:object. Or SUITE.yaml.
         env: An id, module:object or file.py:object. A checkpoint in an RL Zoo folder names its own.
         set: Change a value of the suite, as in conditions.0.kwargs.g=9.8.
         dry_run: Check everything, and show the matrix and what is left of it.
@@ -52,15 +48,14 @@ def run(
 
     flags = read_flags(options) | ({} if env is None else {"env": env})
     act = functools.partial(_preview if dry_run else _run, as_json=json, full=full)
-    sys.path.append(os.getcwd())  # noqa: PTH109 - For module:object, as under `python -m`.
-    with console.stdout_to_stderr():
+    with console.running_users_code():
         if not any(text.lower().endswith(SUFFIXES) for text in policy):
             if set:
                 raise InputError(
                     "--set changes a suite, and none is named. Use the option's own flag."
                 )
             report = act(
-                Suite(policies=list(map(_policy, policy)), **{**COMMAND_DEFAULTS, **flags})
+                Suite(policies=list(map(named_policy, policy)), **{**COMMAND_DEFAULTS, **flags})
             )
         elif len(policy) == 1:
             file = SuiteFile(
@@ -113,9 +108,3 @@ def schema() -> int:
 
     console.write_json(suite_schema())
     return console.DONE
-
-
-def _policy(text: str) -> dict[str, str]:
-    if (match := _NAMED.fullmatch(text)) and not os.path.exists(text):
-        return {"name": match[1], "source": match[2]}
-    return {"source": text}

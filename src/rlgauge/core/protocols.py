@@ -18,14 +18,20 @@ Space: TypeAlias = gymnasium.Space[Any]
 #: episode k is always in row k mod width.
 #: "opaque": nothing is known, so episodes run one at a time with the global generators seeded.
 Batching = Literal["invariant", "sensitive", "opaque"]
+#: The info key by which an adapter says that, in training, a new episode would start here.
+RESTART = "rlgauge.restart"
 
 
 @dataclass(frozen=True)
 class Spaces:
-    """What a policy meets, behind its adapter. An env of the old API may declare neither."""
+    """What a policy meets, behind its adapter. An env of the old API may declare neither.
+
+    In a game, `agent` is the one whose seat it has.
+    """
 
     observation: Space | None
     action: Space | None
+    agent: Any = None
 
 
 @dataclass(frozen=True)
@@ -51,11 +57,13 @@ class Context(Protocol):
     Attributes:
         seed: The episode's seed, from which all the policy's randomness must come.
         episode: The episode's number.
+        agent: In a game, the one that the policy plays. The seed and number are then that seat's.
         may_mask: False if `mask` is sure to return None all episode.
     """
 
     seed: int
     episode: int
+    agent: Any
     may_mask: bool
 
     @property

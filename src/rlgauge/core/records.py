@@ -83,6 +83,7 @@ class Row(NamedTuple):
     terminated: bool | None = None
     truncated: bool | None = None
     fingerprint: int | None = None
+    agents: list[dict[str, Any]] | None = None
     metrics: dict[str, float] | None = None
 
 

@@ -3,11 +3,13 @@
 import copy
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+
+from rlgauge.core.protocols import Spaces
 
 _IMMUTABLE = (int, float, str, bytes, np.generic, type(None))
 
@@ -98,3 +100,16 @@ def checksum(value: Any, start: int = 0) -> int:
         for item in value:
             start = checksum(item, start)
     return start
+
+
+def spaces_key(value: Any) -> Hashable:
+    """Tells spaces apart exactly, which their own `==` does not."""
+    if isinstance(value, Spaces):
+        return spaces_key(value.observation), spaces_key(value.action)
+    if isinstance(value, spaces.Dict):
+        return tuple((key, spaces_key(part)) for key, part in value.spaces.items())
+    if isinstance(value, spaces.Tuple):
+        return tuple(map(spaces_key, value.spaces))
+    if isinstance(value, spaces.Box):
+        return str(value.dtype), value.shape, hash(value.low.tobytes() + value.high.tobytes())
+    return repr(value)

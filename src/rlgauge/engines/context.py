@@ -29,6 +29,7 @@ class LaneContext:
         last: The latest result of that, which the engine keeps up.
     """
 
+    agent: Any = None
     _copier: Copier | None = None
     _history: Trajectory | None = None
 
@@ -45,7 +46,7 @@ class LaneContext:
         self.may_mask = not plain or MASK_KEY in info
         self.step: Callable[[Any], Any] = env.step
         self.last: tuple[Any, ...] = observation, 0.0, False, False, info
-        self._env, self._remake = env, remake
+        self.env, self.remake = env, remake
         self._method = None if plain else mask_method(env)
 
     @property
@@ -82,5 +83,5 @@ class LaneContext:
 
     def copy_env(self) -> Env:
         """Returns an environment in the current state."""
-        self._copier = self._copier or Copier(self._env, self.seed, self._remake, self._history)
+        self._copier = self._copier or Copier(self.env, self.seed, self.remake, self._history)
         return self._copier()

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from rlgauge.core.seeds import stream_seed
 from rlgauge.engines.condition import Condition
 from rlgauge.environments.legacy import layers
 from rlgauge.environments.task import Task
+from rlgauge.environments.vectors.base import frozen
 
 #: The most instances that a worker keeps for later episodes.
 MAX_IDLE = 256
@@ -45,8 +47,12 @@ class Instances:
         idle = self._idle[condition.key][1] if reusable and condition.key in self._idle else []
         self._count -= bool(idle)
         env = idle.pop() if idle else task.make()
-        restore = _seed_spaces(env, seed) if exposed or not task.is_stock else None
-        return Loan(env, condition, reusable, restore)
+        if task.is_stock and not exposed:
+            return Loan(env, condition, reusable, None)
+        with ExitStack() as changes:
+            changes.callback(_seed_spaces(env, seed))
+            changes.enter_context(frozen(list(layers(env))))
+            return Loan(env, condition, reusable, changes.pop_all().close)
 
     def take_back(self, loan: Loan, sound: bool) -> None:
         """Ends a loan. An instance whose episode did not finish is not used again."""

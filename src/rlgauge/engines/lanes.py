@@ -80,16 +80,14 @@ class Lanes:
         interrupted: Whether the latest report is the last, before KeyboardInterrupt goes on.
     """
 
+    steps_together = False
+
     def __init__(self, rollout: Rollout, episodes: Sequence[Episode], alone: bool) -> None:
         self.interrupted = False
         self._rollout = rollout
-        rows = getattr(rollout.policy, "width", None)
-        self._waiting = Queue(episodes, rows)
         self._alone = alone
-        self._stopwatch = None if alone or rollout.lanes or rows else Stopwatch(rollout.policy)
-        self._width = 1 if alone else even_width(len(episodes), rollout.lanes or 1)
-        if rows and not alone:
-            self._width = min(rows, rollout.lanes or rows, len(episodes))
+        self._waiting, self._width, is_timed = self._lay_out(episodes)
+        self._stopwatch = Stopwatch(rollout.policy) if is_timed else None
         # Row i of the batch and entry i of the states belong to live lane i.
         self._live: list[_Lane] = []
         self._states: list[Any] = []
@@ -106,13 +104,26 @@ class Lanes:
         self._ticked = monotonic()
         self._due = self._ticked + REPORT_INTERVAL
 
+    def _lay_out(self, episodes: Sequence[Episode]) -> tuple[Queue, int, bool]:
+        """Returns the queue, the number of lanes, and whether timing the steps may change it."""
+        lanes, rows = self._rollout.lanes, getattr(self._rollout.policy, "width", None)
+        width = (
+            min(rows, lanes or rows, len(episodes))
+            if rows
+            else even_width(len(episodes), lanes or 1)
+        )
+        return (
+            Queue(episodes, rows),
+            1 if self._alone else width,
+            not (self._alone or lanes or rows),
+        )
+
     def run(self) -> Generator[Report, None, None]:
         """Yields reports until every episode has its row."""
         try:
             while self._waiting or self._live:
-                if self._waiting and len(self._live) < self._width:
-                    if episode := self._waiting.take():
-                        self._start(episode)
+                if self._waiting and self._has_room():
+                    self._admit()
                 else:
                     yield from self._advance()
                     if self._stopwatch and (lanes := self._stopwatch.verdict()):
@@ -128,15 +139,29 @@ class Lanes:
             for lane in self._live:
                 self._rollout.instances.take_back(lane.loan, sound=False)
 
+    def _has_room(self) -> bool:
+        return len(self._live) < self._width
+
+    def _admit(self) -> None:
+        if episode := self._waiting.take():
+            self._start(episode)
+
+    def _lend(self, condition: Condition, episode: Episode) -> Loan:
+        if self._alone:
+            seed_global_generators(episode.seed)
+        return self._rollout.instances.lend(condition, episode.seed, self._rollout.foreign_adapter)
+
+    def _step_together(self, turns: Sequence[tuple[int, Any, Any]]) -> None:
+        """Takes the steps that the lanes' own `step` will then only pass on."""
+        raise NotImplementedError
+
     def _start(self, episode: Episode) -> None:
         rollout = self._rollout
         condition = rollout.conditions[episode.condition]
         loan, where = None, "while making the environment"
         self._tick()
         try:
-            if self._alone:
-                seed_global_generators(episode.seed)
-            loan = rollout.instances.lend(condition, episode.seed, rollout.foreign_adapter)
+            loan = self._lend(condition, episode)
             meter = meter_for(loan.env, condition, episode)
             env = rollout.agent.adapt(meter)
             where = "in reset"
@@ -160,10 +185,10 @@ class Lanes:
 
     def _remake(self, condition: Condition, episode: Episode) -> Env:
         """Returns another instance for an episode, as the policy would meet it."""
-        if condition.task.lifetime == "borrowed":
+        if condition.task.lifetime == "borrowed" or condition.task.kind == "vector":
             raise InputError(
-                "The environment cannot be copied, nor made again as it is one instance. Give its "
-                "id or a factory"
+                "The environment can be neither copied nor made again. Give the id or a factory of "
+                "a single one"
             )
         return self._rollout.agent.adapt(meter_for(condition.task.make(), condition, episode))
 
@@ -172,7 +197,7 @@ class Lanes:
         live, batch, states = self._live, self._batch, self._states
         act, count = (self._stopwatch or self._rollout.policy).act, len(live)
         ended: list[int] = []
-        due = self._due
+        due, together = self._due, self.steps_together
         while not ended:
             try:
                 actions = act(batch[:count], states)
@@ -181,8 +206,10 @@ class Lanes:
             if self._stock and type(actions) is np.ndarray and actions.ndim == 1:
                 actions = actions.tolist()  # Gymnasium checks a Python int faster than NumPy's.
             turns: Iterable[tuple[int, _Lane, Any]] = zip(range(count), live, actions, strict=True)
-            if ended:
+            if ended or together:
                 turns = [turn for turn in turns if turn[0] not in ended]
+                if together:
+                    self._step_together(turns)
             for row, lane, action in turns:
                 try:
                     lane.context.last = last = lane.step(action)

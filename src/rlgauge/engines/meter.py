@@ -1,6 +1,7 @@
 """Measures an episode where it happens: above the task's wrappers, below the policy's."""
 
 import sys
+from collections import Counter
 from math import isfinite
 from typing import Any
 
@@ -108,6 +109,7 @@ class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
             bool(self._last[2]),
             bool(self._last[3]),
             self._fingerprint,
+            None,
             self._metrics() or None,
         )
 
@@ -150,6 +152,63 @@ class WatchedMeter(Meter):
         return values
 
 
+class GameMeter(Meter):
+    """Also counts each agent's return. A step's reward is the mean of the evaluated seats'.
+
+    Attributes:
+        evaluated: Those agents, as the line-up has set them.
+        returns: Of each agent that has acted or been paid.
+    """
+
+    evaluated: set[Any]
+
+    def __init__(self, env: Env, condition: Condition, episode: Episode) -> None:
+        super().__init__(env, condition, episode)
+        self.returns: dict[Any, float] = {}
+        self._turns: Counter[Any] = Counter()
+        self._step = self._play
+
+    def _play(self, action: Any) -> Any:
+        observation, _, terminated, truncated, info = self.env.step(action)
+        rewards = dict.fromkeys(action, 0.0) | dict(self.env.rewards)  # type: ignore[attr-defined]
+        self._turns.update(action.keys())
+        total = 0.0
+        for agent, reward in rewards.items():
+            reward = number(reward, f"The reward of {agent}")
+            self.returns[agent] = self.returns.get(agent, 0.0) + reward
+            if not isfinite(self.returns[agent]):
+                raise InputError(f"The reward of {agent} is not finite: {reward}")
+            total += reward if agent in self.evaluated else 0.0
+        return observation, total / len(self.evaluated), terminated, truncated, info
+
+    def row(self, seconds: float) -> Row:
+        """Returns the row. Seats whose agents never appeared do not count in its mean."""
+        order = [agent for agent in self.action_space if agent in self.returns]  # type: ignore[attr-defined]
+        if not (counted := [self.returns[agent] for agent in order if agent in self.evaluated]):
+            raise InputError("None of the evaluated agents took part in the episode")
+        mean = sum(counted) / len(counted)
+        discounted = self._discounted * len(self.evaluated) / len(counted)
+        return (
+            super()
+            .row(seconds)
+            ._replace(
+                episode_return=mean,
+                discounted_return=discounted if self._is_discounted else mean,
+                agents=[
+                    {"agent": str(a), "episode_return": self.returns[a], "length": self._turns[a]}
+                    for a in order
+                ],
+            )
+        )
+
+
+class _WatchedGameMeter(GameMeter, WatchedMeter):
+    pass
+
+
 def meter_for(env: Env, condition: Condition, episode: Episode) -> Meter:
     """Returns the cheapest meter that measures all that the condition asks for."""
-    return (WatchedMeter if condition.measures.custom else Meter)(env, condition, episode)
+    kinds = (
+        (GameMeter, _WatchedGameMeter) if condition.task.kind == "game" else (Meter, WatchedMeter)
+    )
+    return kinds[bool(condition.measures.custom)](env, condition, episode)

@@ -25,6 +25,11 @@ class Queue:
     def __len__(self) -> int:
         return len(self._ready)
 
+    @property
+    def first(self) -> Episode:
+        """The episode that `take` will look at."""
+        return self._ready[0]
+
     def take(self) -> Episode | None:
         """Returns the next episode, or None if that one has to wait for its row."""
         episode = self._ready.popleft()

@@ -1,11 +1,14 @@
 """How many lanes to run. This changes the speed, and never a row."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
-from rlgauge.core.protocols import Policy
+from gymnasium import spaces
+
+from rlgauge.core.protocols import Policy, Space
 
 MAX_AUTO_LANES = 128
 #: The share of the time that the fixed cost of calling the policy may take. Beyond that, more
@@ -16,6 +19,14 @@ _LIGHT_STEP, _LIGHT_CALL_SHARE = 40e-6, 0.01
 #: What one turn of the engine's own loop costs, in seconds, on top of the policy's call.
 _TURN_COST = 2e-6
 _TIMED_CALLS = 16
+_IMAGE_SIZE, _IMAGE_LANES = 20_000, 8
+
+
+def most_lanes(space: Space | None) -> int:
+    """Returns the most lanes that pay. An image fills the vector units by itself."""
+    parts = space.spaces.values() if isinstance(space, spaces.Dict) else [space]
+    size = sum(math.prod(getattr(part, "shape", None) or ()) for part in parts)
+    return _IMAGE_LANES if size >= _IMAGE_SIZE else MAX_AUTO_LANES
 
 
 def even_width(episodes: int, lanes: int) -> int:
@@ -46,4 +57,5 @@ class Stopwatch:
         spans = [end - start for start, end in zip(self._times, self._times[1:], strict=False)]
         call, step = statistics.median(spans[::2]), statistics.median(spans[1::2])
         share = _LIGHT_CALL_SHARE if step < _LIGHT_STEP else _CALL_SHARE
-        return max(1, min(MAX_AUTO_LANES, round((call + _TURN_COST) / (share * step + 1e-9))))
+        most = most_lanes(self._policy.reads)
+        return max(1, min(most, round((call + _TURN_COST) / (share * step + 1e-9))))

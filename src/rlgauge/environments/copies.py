@@ -95,10 +95,29 @@ class EnvCopy(gymnasium.Wrapper[Any, Any, Any, Any]):
         raise AttributeError(f"The environment has no attribute {name!r}")
 
 
+class GameCopy:
+    """A copy of the user's own multi-agent environment, which `copy.deepcopy` copies faithfully."""
+
+    def __init__(self, env: Any, reseed: int | None = None) -> None:
+        try:
+            self._env = _deep_copy(env)
+        except (TypeError, ValueError, RuntimeError, copy.Error) as error:
+            raise InputError("The game cannot be copied. Give it a `__deepcopy__`") from error
+        if reseed is not None:
+            _reseeded(getattr(self._env, "unwrapped", self._env), reseed)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "GameCopy":
+        return GameCopy(self._env)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+
 def _deep_copy(env: Env) -> Env:
     """Left to itself, an EzPickle environment is copied by running its constructor again."""
     memo: dict[int, Any] = {}
     *_, inner = layers(env)
+    inner = getattr(inner, "unwrapped", inner)
     if "_ezpickle_args" in getattr(inner, "__dict__", ()) and not hasattr(inner, "__deepcopy__"):
         twin = memo[id(inner)] = object.__new__(type(inner))
         vars(twin).update(copy.deepcopy(vars(inner), memo))

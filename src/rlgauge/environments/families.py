@@ -20,15 +20,14 @@ CLEAN = frozenset(
 )
 #: Box2D's world outlives `reset` here, so an episode repeats only on a new instance.
 LEAKY = frozenset(["BipedalWalker-v3", "BipedalWalkerHardcore-v3"])
+#: A seeded `reset` loads the ROM again, whichever the game.
+ATARI = "ale_py.env:AtariEnv"
 
 
 def is_tested(spec: EnvSpec) -> bool:
-    """Whether a spec is Gymnasium's own for one of the ids above."""
-    return (
-        spec.id in CLEAN | LEAKY
-        and str(spec.entry_point).startswith("gymnasium.envs.")
-        and not spec.additional_wrappers
-    )
+    """Whether a spec is Gymnasium's own for one of the ids above, or ALE's."""
+    is_listed = spec.id in CLEAN | LEAKY and str(spec.entry_point).startswith("gymnasium.envs.")
+    return (is_listed or spec.entry_point == ATARI) and not spec.additional_wrappers
 
 
 def is_unseeded(spec: EnvSpec) -> bool:

@@ -1,19 +1,22 @@
 """Environment ids: retired ones, unknown ones, and those that a package must register."""
 
 import importlib
-import importlib.util
 import re
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from rlgauge.core.errors import InputError, suggest
+from rlgauge.core.errors import InputError, require, suggest
 from rlgauge.core.records import RunWarning
 
 _VERSIONED = re.compile(r"(.+)-v(\d{1,9})")
 #: A pattern for ids, the module that registers them, and what to install.
 _PACKAGES = [
-    (r"ALE/.*|\w+NoFrameskip-v\d", "ale_py", "ale-py"),
+    (
+        r"ALE/.*|\w+NoFrameskip-v\d|(Pong|Breakout|Seaquest|SpaceInvaders|MsPacman)-v\d",
+        "ale_py",
+        "ale-py opencv-python-headless",
+    ),
     (r"(Fetch|Hand|AdroitHand|PointMaze|AntMaze|FrankaKitchen).*", "gymnasium_robotics", None),
     (r"(MiniGrid|BabyAI)-.*", "minigrid", None),
     (r"Panda\w+-v\d", "panda_gym", None),
@@ -58,10 +61,9 @@ def find_spec(env_id: str) -> tuple[EnvSpec, list[RunWarning]]:
 def _import_package(env_id: str) -> None:
     for pattern, module, requirement in _PACKAGES:
         if re.fullmatch(pattern, env_id):
-            if importlib.util.find_spec(module) is None:
-                raise InputError(
-                    f"The environment {env_id!r} comes from a package that is not installed. "
-                    f"Run: pip install {requirement or module.replace('_', '-')}"
+            for needed in [module, *["dm_control"] * (module == "shimmy")]:
+                require(
+                    needed, requirement or module.replace("_", "-"), f"The environment {env_id}"
                 )
             importlib.import_module(module)
 

@@ -7,8 +7,7 @@ from typing import Any, SupportsFloat
 import gymnasium
 from gymnasium import spaces
 
-from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Env, Space
+from rlgauge.core.protocols import Space
 
 
 def looks_like_env(value: object) -> bool:
@@ -25,28 +24,7 @@ def layers(env: Any) -> Iterator[Any]:
         env = getattr(env, "__dict__", {}).get("env")
 
 
-def modernized(env: Any) -> Env:
-    """Returns an environment that speaks Gymnasium's API: the same one, if it already does."""
-    if not looks_like_env(env):
-        raise InputError(
-            f"An environment has `reset` and `step`, and a {type(env).__name__} does not. Give an "
-            "id, a function that returns an environment, or an instance."
-        )
-    if isinstance(env, gymnasium.vector.VectorEnv) or hasattr(env, "step_wait"):
-        raise InputError(
-            f"{type(env).__name__} is a vector environment. Give the id or a factory of a single "
-            "one: rlgauge runs many at once by itself."
-        )
-    if hasattr(env, "possible_agents"):
-        raise InputError(
-            f"{type(env).__name__} has several agents. Wrap it as a single-agent environment."
-        )
-    if isinstance(env, gymnasium.Env) and _takes_seed(env):
-        return env
-    return LegacyEnv(env)
-
-
-def _takes_seed(env: Any) -> bool:
+def takes_seed(env: Any) -> bool:
     """Whether `reset(seed=)` works. Wrappers that only pass keywords on leave it to the next."""
     for layer in layers(env):
         try:
@@ -65,7 +43,7 @@ class LegacyEnv(gymnasium.Env[Any, Any]):
 
     def __init__(self, env: Any) -> None:
         self.env = env
-        self._takes_seed = _takes_seed(env)
+        self._takes_seed = takes_seed(env)
         for name in ("observation_space", "action_space"):
             setattr(self, name, convert_space(getattr(env, name, None)))
 

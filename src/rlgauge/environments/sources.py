@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import pickle
 import sys
 from collections.abc import Mapping
@@ -25,10 +26,12 @@ from rlgauge.core.references import (
     is_reference,
     reference,
 )
-from rlgauge.environments import families
+from rlgauge.environments import families, games
 from rlgauge.environments.ids import find_spec
-from rlgauge.environments.legacy import looks_like_env, modernized
+from rlgauge.environments.kinds import modernized
+from rlgauge.environments.legacy import looks_like_env
 from rlgauge.environments.mujoco_log import quiet_mujoco
+from rlgauge.environments.vectors import pools
 
 
 @dataclass(frozen=True)
@@ -161,11 +164,15 @@ class Created:
         return {"creator": self.name, "code": code, **kwargs}
 
 
-Source = Registered | Factory | Created | Borrowed
+Source = Registered | Factory | Created | Borrowed | pools.Pooled | games.Listed
+_BY_PREFIX: dict[str, Any] = {pools.PREFIX: pools.Pooled, games.PREFIX: games.Listed}
 
 
 def find_source(given: Any, kwargs: Mapping[str, Any]) -> tuple[Source, list[RunWarning]]:
     """Works out what the user gave, without making an instance."""
+    for prefix, kind in _BY_PREFIX.items():
+        if isinstance(given, str) and given.startswith(prefix):
+            return kind(given, kwargs), []
     if isinstance(given, Created):
         return dataclasses.replace(given, kwargs=kwargs), []
     if isinstance(given, EnvSpec):
@@ -187,6 +194,10 @@ def find_source(given: Any, kwargs: Mapping[str, Any]) -> tuple[Source, list[Run
         with suppress(KeyError):  # An id without a version looks like an attribute.
             return Registered(_configured(gymnasium.registry[code.name], kwargs), code.module), []
     value = code.get()
+    if isinstance(value, type) and any(k.__name__ == "MultiAgentEnv" for k in value.__mro__):
+        takes = list(inspect.signature(value).parameters)
+        if takes[:1] in (["config"], ["env_config"]) and not kwargs.keys() & takes:
+            return Created(value, code.name, {**(code.kwargs or {}), **kwargs}), []
     if callable(value) and not looks_like_env(value):
         return Factory(code, kwargs), []
     env = modernized(value)

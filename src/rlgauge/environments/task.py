@@ -14,7 +14,10 @@ from rlgauge.core.records import Reproducibility, RunWarning
 from rlgauge.core.references import Reference, reference
 from rlgauge.environments import families
 from rlgauge.environments.attributes import SetAttributes, shared_attributes
-from rlgauge.environments.legacy import layers, modernized
+from rlgauge.environments.games import Game
+from rlgauge.environments.inspection import altered_scores
+from rlgauge.environments.kinds import modernized
+from rlgauge.environments.legacy import layers
 from rlgauge.environments.perturbations import perturbed
 from rlgauge.environments.sources import (
     Borrowed,
@@ -24,6 +27,8 @@ from rlgauge.environments.sources import (
     Source,
     find_source,
 )
+from rlgauge.environments.vectors.base import Vector
+from rlgauge.environments.vectors.pools import Pooled
 from rlgauge.suite.perturb import Perturb
 
 #: "clean": our tests show that an instance can serve many episodes. "reused": the user says so.
@@ -43,6 +48,9 @@ class Task:
         perturb: What is changed to test a policy's robustness.
         registrations: Ids that the user's code may look up.
         shared: Attributes that are to be changed, and that instances would otherwise share.
+        kind: Whether it is one environment of one agent, a vector of those, or a game of several.
+        slots: The size of a vector, if that is fixed.
+        is_seedable: False for a vector whose slots cannot be given their own seeds.
     """
 
     source: Source
@@ -51,6 +59,9 @@ class Task:
     perturb: Perturb
     registrations: Registrations | None = None
     shared: frozenset[str] = frozenset()
+    kind: Literal["single", "vector", "game"] = "single"
+    slots: int | None = None
+    is_seedable: bool = True
 
     def load(self) -> None:
         """Imports the code, so that the first episode is not charged for it."""
@@ -59,15 +70,20 @@ class Task:
             wrapper.get()
 
     def make(self) -> Env:
-        """Returns an instance under its wrappers."""
-        return self.wrap(self.source.make())
+        """Returns an instance under its wrappers. Those of a vector go around each slot instead."""
+        env = self.source.make()
+        return env if self.kind == "vector" else self.wrap(env)
+
+    def view(self, env: Env) -> Env:
+        """Returns what a policy meets of an instance: all of it, or a slot under its wrappers."""
+        return self.wrap(env.slot(0)) if isinstance(env, Vector) else env
 
     def wrap(self, env: Env) -> Env:
         """Sets an instance's attributes, and puts the wrappers and perturbations around it."""
         if self.perturb.set or self.perturb.scale:
             env = SetAttributes(env, self.perturb.set, self.perturb.scale, self.shared)
         for wrapper in self.wrappers:
-            env = modernized(wrapper(env))
+            env = modernized(wrapper(env.env if isinstance(env, Game) else env))
         return perturbed(env, self.perturb)
 
     def close(self, env: Env) -> None:
@@ -92,6 +108,10 @@ class Task:
         """What is known about whether its episodes repeat."""
         if isinstance(self.source, Registered) and families.is_unseeded(self.source.spec):
             return "not reproducible"
+        if not self.is_seedable:
+            return "not reproducible"
+        if isinstance(self.source, Pooled) and not self.wrappers:
+            return "reproducible"
         if self.is_stock and self.lifetime == "reused":
             return "not reproducible"  # It would be "clean" if it could be reused.
         return "reproducible" if self.is_stock else "unverified"
@@ -120,12 +140,18 @@ def open_task(
                 "Setting attributes would change the environment that was handed over. Give its id "
                 "or a factory of new ones."
             )
-        stock = _is_stock(source) and not code
+        stock = (_is_stock(source) or isinstance(source, Pooled)) and not code
         task = Task(source, code, lifetime, perturb, None if stock else Registrations())
+        warnings += altered_scores(env, source.name)
+        if isinstance(env, Vector | Game):
+            task = _of_several(task, env)
         if (paths := [*perturb.set, *perturb.scale]) and not stock:
             task = replace(task, shared=shared_attributes(env, other := source.make(), paths))
             task.close(other)
-        return task, task.wrap(env), warnings
+        env = env if task.kind == "vector" else task.wrap(env)
+        # The rewards of the user's own wrappers are the task's, but a life is still no game.
+        later = altered_scores(task.view(env), source.name) if code else []
+        return task, env, warnings + [w for w in later if w.code == "life-as-episode"]
     except InputError:
         raise
     except (Exception, SystemExit) as error:
@@ -134,12 +160,16 @@ def open_task(
         ) from error
 
 
-def step_limit(env: Env) -> int | None:
-    """Returns the limit that an environment's TimeLimit wrappers set, gym's or Gymnasium's."""
-    limits = [
-        layer._max_episode_steps for layer in layers(env) if type(layer).__name__ == "TimeLimit"
-    ]
-    return min(filter(None, limits), default=None)
+def _of_several(task: Task, env: Vector | Game) -> Task:
+    allowed = ["observation_noise"] if isinstance(env, Vector) else []
+    if refused := [name for name in task.perturb.changes() if name not in allowed]:
+        raise InputError(
+            f"The perturbation {refused[0]} needs a single environment of one agent. Give that, "
+            "or build the change into this one."
+        )
+    if isinstance(env, Game):
+        return replace(task, kind="game")
+    return replace(task, kind="vector", slots=env.size, is_seedable=env.seeds_each)
 
 
 def _returns_it_again(factory: Factory, first: Env) -> bool:
@@ -159,7 +189,7 @@ def _is_stock(source: Source) -> bool:
 def _lifetime(source: Source, wrappers: tuple[Reference, ...], reuse: bool) -> Lifetime:
     if isinstance(source, Borrowed):
         return "borrowed"
-    if _is_stock(source) and source.name in families.CLEAN and not wrappers:
+    if _is_stock(source) and source.name not in families.LEAKY and not wrappers:
         assert isinstance(source, Registered)
         if not families.is_unseeded(source.spec):
             return "clean"

@@ -33,6 +33,11 @@ class Adapted:
     agent: Agent
     wrappers: tuple[Callable[[Env], Env], ...]
 
+    @property
+    def tells_agents_apart(self) -> bool:
+        """Whether its policy depends on which agent of a game it plays."""
+        return getattr(self.agent, "tells_agents_apart", False)
+
     def adapt(self, env: Env) -> Env:
         """Puts the environment behind these wrappers, and then behind the agent's own."""
         for wrapper in self.wrappers:

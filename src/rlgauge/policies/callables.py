@@ -28,7 +28,7 @@ from rlgauge.suite.specs import PolicySpec
 
 #: The methods by which an object acts, in the order in which they are looked for.
 METHODS = ("predict", "act", "select_action", "get_action")
-_OFFERED = ("info", "history", "env", "rng", "device", "deterministic", *MASKS)
+_OFFERED = ("info", "history", "env", "agent", "rng", "device", "deterministic", *MASKS)
 _OF_PREDICT = ("state", "episode_start")
 
 
@@ -129,7 +129,7 @@ class CallablePolicy:
         self._function = getattr(value, agent.method) if agent.method else value
         self._predicts = getattr(self._function, "__name__", "") == "predict"
         self._reset = reset_of(value) or reset_of(getattr(value, "__self__", None))
-        self._modules = modules_in(value)
+        self._modules, self.is_reset = modules_in(value), self._reset is not None
         self._chooser = Chooser(spaces.action, agent.sampled, masking(agent.masks, "obeyed"))
         self._no_gradients: Callable[[], Any] = nullcontext
         self._tensors: Callable[[Any], Any] | None = None
@@ -158,6 +158,7 @@ class CallablePolicy:
             "info": lambda: context.info,
             "history": lambda: history,
             "env": context.copy_env,
+            "agent": lambda: context.agent,
             "rng": lambda: generator,
             "device": lambda: agent.device,
             "deterministic": lambda: not agent.sampled,

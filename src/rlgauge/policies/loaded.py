@@ -7,6 +7,7 @@ from typing import Any
 
 from rlgauge.core.protocols import Agent
 from rlgauge.core.records import Reproducibility, RunWarning
+from rlgauge.policies.network import Normalizer
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class LoadedPolicy:
         width: The rows of each call, if that number is fixed.
         uses: The options for only some kinds of policy that have an effect on it.
         foreign_adapter: Whether its adapter holds code that we know nothing about.
+        normalizers: The frozen statistics in it.
         files: The paths of its side files by their roles, for the record.
         env: The environment that it was trained on.
         warnings: Doubts about whether it is whole.
@@ -56,6 +58,7 @@ class LoadedPolicy:
     width: int | None = None
     uses: frozenset[str] = frozenset()
     foreign_adapter: bool = False
+    normalizers: tuple[Normalizer, ...] = ()
     files: Mapping[str, str] = field(default_factory=dict)
     env: TrainingEnv | None = None
     warnings: tuple[RunWarning, ...] = ()

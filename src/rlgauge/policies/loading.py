@@ -56,6 +56,7 @@ def load_policy(spec: PolicySpec, trust: bool) -> LoadedPolicy:
     if spec.normalizer and "normalizer" in loaded.uses and "normalizer_sha256" not in identity:
         normalizers, identity["normalizer_sha256"] = load_normalizers(spec.normalizer)
         agent = Adapted(agent, (normalizing(normalizers).wrap,))
+        loaded = replace(loaded, normalizers=tuple(normalizers.values()))
     if wrappers := tuple(map(reference, spec.wrappers or ())):
         agent = Adapted(agent, wrappers)
         identity["wrappers"] = [wrapper.describe() for wrapper in wrappers]

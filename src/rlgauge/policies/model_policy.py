@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlgauge.core.protocols import Batching, Context, Space
+from rlgauge.core.protocols import RESTART, Batching, Context, Space
 from rlgauge.core.records import RunWarning
 from rlgauge.core.structures import stacked
 from rlgauge.policies.agents import entered
@@ -19,10 +19,12 @@ class Model:
     Attributes:
         memory: What an episode starts with, each part without the axis B.
         repeats: False if it is known to answer the same inputs differently.
+        is_reset: Whether `begin` clears a memory that is inside the user's object.
     """
 
     memory: Sequence[Array] = ()
     repeats = True
+    is_reset = False
 
     def begin(self, seed: int) -> None:
         """Clears the memory that an opaque model keeps inside."""
@@ -48,7 +50,7 @@ class ModelPolicy:
         doubts: Sequence[RunWarning] = (),
     ) -> None:
         self.reads, self.batching, self.doubts = reads, batching, doubts
-        self.model, self.chooser = model, chooser
+        self.model, self.chooser, self.is_reset = model, chooser, model.is_reset
 
     def __enter__(self) -> None:
         entered(self.model).__enter__()
@@ -65,8 +67,14 @@ class ModelPolicy:
         """Returns an array of B actions."""
         if self.reads is None:
             observations = stacked(observations)
+        goes_on = [s and RESTART not in s.context.info for s in states] if self.model.memory else []
         memory = [
-            np.stack([state.memory[at] if state else initial for state in states])
+            np.stack(
+                [
+                    s.memory[at] if s and on else initial
+                    for s, on in zip(states, goes_on, strict=True)
+                ]
+            )
             for at, initial in enumerate(self.model.memory)
         ]
         masks = self.chooser.masks(states)

@@ -4,7 +4,7 @@ B is the batch, N the width of the input, and A the number of outputs.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -84,16 +84,22 @@ Layer = Dense | Activation | Clamp | Square | Convolution | Flatten | Lstm
 
 @dataclass(frozen=True, eq=False)
 class Normalizer:
-    """Frozen statistics: clip((x - mean) / scale, -limit, limit), worked in float64."""
+    """Frozen statistics: clip((x - mean) / scale, -limit, limit), worked in float64.
+
+    While `listeners` holds any, each is shown every result.
+    """
 
     mean: NDArray[np.float64]
     scale: NDArray[np.float64]
     limit: float
+    listeners: list[Callable[[Floats], None]] = field(default_factory=list)
 
     def __call__(self, values: NDArray[Any]) -> Floats:
         """Normalizes one observation or a batch of them."""
         scaled = (values - self.mean) / self.scale
         result: Floats = np.minimum(np.maximum(scaled, -self.limit), self.limit).astype(np.float32)
+        for listener in self.listeners:
+            listener(result)
         return result
 
 

@@ -22,6 +22,11 @@ from rlgauge.policies.model_policy import Model, ModelPolicy
 from rlgauge.policies.network import choices_of, one_hot, parts_of
 
 View = Callable[[Any], Any]
+_MIXES = RunWarning(
+    "rows-dependent",
+    "its rows depend on one another, as under a batch norm without running statistics, so it gets "
+    "one at a time. It may have acted otherwise in the batches of training",
+)
 
 
 def views(space: Space | None) -> Iterator[View]:
@@ -66,6 +71,7 @@ def tried_out(
     if space is None:
         return ModelPolicy(makers[0](), None, chooser, "opaque")
     faults: list[Exception] = []
+    mixes = False
     with preserved_random_state(), np.errstate(all="ignore"):
         for width, make in itertools.product([1] if remembers else widths, makers):
             try:
@@ -76,11 +82,11 @@ def tried_out(
             except Exception as error:
                 faults.append(error)
                 continue
+            mixes = mixes or found is None
             if found is None or (found[0] == "opaque" and width > 1 and 1 in widths):
                 continue
-            policy = ModelPolicy(
-                model, space, chooser, found[0], _doubts(*found, chooser, remembers)
-            )
+            doubts = _doubts(*found, chooser, remembers) + [_MIXES] * mixes
+            policy = ModelPolicy(model, space, chooser, found[0], doubts)
             return policy if found[0] == "opaque" else FixedRows(policy, width)
     if not faults:
         raise InputError("Its rows depend on one another. Export it in evaluation mode.")

@@ -29,9 +29,13 @@ def episode_records(episodes: pa.Table) -> Iterator[Record]:
 def summary_records(summaries: Sequence[Summary]) -> list[Record]:
     """Returns the summaries with their nested values as columns, such as length_ci_low."""
     records: list[Record] = []
+    nested = ("protocol", "seats", "agents", "members")
+    unused = [name for name in nested if not any(getattr(s, name) for s in summaries)]
     for summary in summaries:
         record = asdict(summary)
         record |= record.pop("quantiles")
+        for name in unused:
+            del record[name]
         for name, estimate in record.pop("estimates").items():
             record |= {f"{name}_{key}": value for key, value in estimate.items()}
         records.append(record)
@@ -42,6 +46,7 @@ def write_csv(names: Sequence[str], records: Iterable[Record], file: TextIO) -> 
     """Writes every digit. A text that a spreadsheet would run as a formula gets an apostrophe."""
 
     def inert(value: Any) -> Any:
+        value = json.dumps(value) if isinstance(value, dict | list) else value
         return (
             f"'{value}"
             if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)

@@ -116,8 +116,8 @@ def _about_rows(manifest: Manifest, cells: list[_Cell]) -> Iterator[RunWarning]:
         yield RunWarning(
             "not-reproducible",
             f"The episodes of {names(loose)} are not reproducible: the environment or an ONNX "
-            "graph draws from something that no seed reaches, or the environment is reused "
-            "although it keeps state through reset. "
+            "graph draws from something that no seed reaches, a vector environment's slots cannot "
+            "be seeded singly, or an instance is reused although it keeps state through reset. "
             "Do not expect the same rows again, and leave `reuse_envs` off if you can.",
         )
 

@@ -19,7 +19,7 @@ from rlgauge.core.errors import InputError, StoreError, describe
 from rlgauge.formats.files import MIB, FormatError, parse_json, read_bytes, reading
 from rlgauge.results.journal import Entry, Journal, read_entries
 from rlgauge.results.manifest import FORMAT_VERSION, CellKey, Manifest
-from rlgauge.results.rows import METRIC, STORED, RowStore, episode_table, with_all_metrics
+from rlgauge.results.rows import METRIC, OPTIONAL, STORED, RowStore, episode_table, with_all_metrics
 
 MANIFEST, EPISODES, JOURNAL, LOCK = "run.json", "episodes.parquet", "journal.log", ".lock"
 MAX_MANIFEST_BYTES = 256 * MIB
@@ -91,8 +91,9 @@ def _read_episodes(file: BinaryIO, store: RowStore) -> None:
     schema = pa.schema([*STORED, *(pa.field(name, pa.float64()) for name in metrics)])
     present = [name for name in schema.names if name in parquet.schema_arrow.names]
     table = parquet.read(present, use_threads=False)
-    if "reset_options" not in present:  # It is left out when no episode has any.
-        table = table.add_column(2, "reset_options", pa.nulls(len(table), pa.string()))
+    for name in (name for name in OPTIONAL if name not in present):
+        nulls = pa.nulls(len(table), STORED.field(name).type)
+        table = table.add_column(STORED.get_field_index(name), name, nulls)
     table = table.cast(schema)
     if table["episode"].null_count or table["seed"].null_count:
         raise FormatError("some of its rows have no episode or seed")

@@ -11,15 +11,19 @@ from dataclasses import dataclass
 from rich.cells import cell_len
 
 from rlgauge.core.records import RunWarning
+from rlgauge.core.references import spell_arguments
 from rlgauge.core.text import counted, duration, listing, one_line, printable, shorten
+from rlgauge.results.estimates import Estimate
 from rlgauge.results.manifest import Manifest
 from rlgauge.results.rows import METRIC, RATES
-from rlgauge.results.summary import Estimate, Summary
+from rlgauge.results.seats import Matchup
+from rlgauge.results.summary import Summary
 
 #: Past this many cells, only the first table is shown unless all are asked for.
 _DETAILED_CELLS = 12
 #: Past this many, a matrix of several policies and conditions is shown as one.
 _LISTED_CELLS = 40
+_LISTED_AGENTS = 8
 _WARNINGS_PER_CODE = 3
 
 
@@ -33,7 +37,11 @@ class Grid:
 
 
 def render(
-    manifest: Manifest, summaries: Sequence[Summary], warnings: Sequence[RunWarning], full: bool
+    manifest: Manifest,
+    summaries: Sequence[Summary],
+    matchups: Sequence[Matchup],
+    warnings: Sequence[RunWarning],
+    full: bool,
 ) -> str:
     """Returns the tables, the notes that explain them, and the warnings."""
     detailed = full or len(summaries) <= _DETAILED_CELLS
@@ -44,6 +52,7 @@ def render(
         and min(len(manifest.policies), len(manifest.conditions)) > 1
     ):
         blocks = _matrix(manifest, summaries)
+    blocks += _cross_play(manifest, matchups)
     if len(manifest.conditions) == 1:
         blocks.insert(0, _wrapped(title(manifest)))
     blocks.append("\n".join(map(_wrapped, notes(manifest, summaries, detailed))))
@@ -54,7 +63,9 @@ def _matrix(manifest: Manifest, summaries: Sequence[Summary]) -> list[str]:
     """Returns the means with the shorter side across, in as many blocks as the terminal needs."""
     sides = {"policy": list(manifest.policies), "condition": list(manifest.conditions)}
     down, across = sorted(sides, key=lambda side: -len(sides[side]))
-    texts = {(getattr(s, down), getattr(s, across)): _mean_and_margin(s) for s in summaries}
+    texts = {
+        (getattr(s, down), getattr(s, across)): _mean_and_margin(s, _scale(s)) for s in summaries
+    }
     # What all the headings start with, such as the environment's id, is said once.
     shared = re.sub(r"[^ /]*$", "", os.path.commonprefix(sides[across]))  # noqa: RUF071
     names = [one_line(name) for name in sides[down]]
@@ -75,11 +86,32 @@ def _matrix(manifest: Manifest, summaries: Sequence[Summary]) -> list[str]:
     return [_wrapped(legend), *(aligned(Grid(header, rows, 1)) for header, *rows in tables)]
 
 
-def _mean_and_margin(s: Summary) -> str:
-    text = _number(s.mean, _scale(s)) + "*" * s.incomplete
+def _cross_play(manifest: Manifest, matchups: Sequence[Matchup]) -> list[str]:
+    blocks = []
+    for condition in dict.fromkeys(matchup.condition for matchup in matchups):
+        pairs = {(m.policy, m.opponent): m for m in matchups if m.condition == condition}
+        names = list(dict.fromkeys(name for pair in pairs for name in pair))
+        scale = max(abs(m.mean or 0) for m in pairs.values())
+        rows = [
+            [
+                one_line(a),
+                *(_mean_and_margin(pairs[a, b], scale) if (a, b) in pairs else "" for b in names),
+            ]
+            for a in names
+        ]
+        where = f" on {condition}" * (len(manifest.conditions) > 1)
+        legend = (
+            f"Cross-play{where}: each row's mean return against each column, over both seatings."
+        )
+        blocks += [_wrapped(legend), aligned(Grid(["policy", *map(one_line, names)], rows, 1))]
+    return blocks
+
+
+def _mean_and_margin(s: Summary | Matchup, scale: float) -> str:
+    text = _number(s.mean, scale) + "*" * s.incomplete
     if s.mean is not None and s.ci_low is not None and s.ci_high is not None:
-        text += f" +/-{_number(max(s.mean - s.ci_low, s.ci_high - s.mean), _scale(s))}"
-    return text + f" ({s.failed:,} failed)" * bool(s.failed)
+        text += f" +/-{_number(max(s.mean - s.ci_low, s.ci_high - s.mean), scale)}"
+    return text + (f" ({s.failed:,} failed)" if isinstance(s, Summary) and s.failed else "")
 
 
 def title(manifest: Manifest) -> str:
@@ -144,7 +176,28 @@ def grids(manifest: Manifest, summaries: Sequence[Summary], detailed: bool) -> l
         and (name != "discounted_return" or manifest.conditions[s.condition].gamma < 1)
     ]
     header = [*labels, "metric", "episodes", "mean", interval]
-    return [grid(means), grid(spread), *[Grid(header, metrics, len(labels) + 1)] * bool(metrics)]
+    seats = [
+        [*(one_line(getattr(s, label)) for label in labels), *row]
+        for s in summaries
+        for row in _seat_rows(s)
+    ]
+    return [
+        grid(means),
+        grid(spread),
+        *[Grid(header, metrics, len(labels) + 1)] * bool(metrics),
+        *[Grid([*labels, "agents", "played by", *header[-3:]], seats, len(labels) + 2)]
+        * bool(seats),
+    ]
+
+
+def _seat_rows(s: Summary) -> list[list[str]]:
+    """Returns a row for each agent unless there are many, and for each policy with several."""
+    rows = [(a, s.seats[a], e) for a, e in s.agents.items() if len(s.agents) <= _LISTED_AGENTS]
+    for policy, value in s.members.items():
+        agents = [agent for agent, own in s.seats.items() if own == policy]
+        if (len(agents) > 1 and len(s.members) > 1) or len(s.agents) > _LISTED_AGENTS:
+            rows.append((listing(agents, 2), policy, value))
+    return [[one_line(seat), one_line(policy), *_metric_row("", e)[1:]] for seat, policy, e in rows]
 
 
 def notes(manifest: Manifest, summaries: Sequence[Summary], detailed: bool) -> list[str]:
@@ -158,6 +211,10 @@ def notes(manifest: Manifest, summaries: Sequence[Summary], detailed: bool) -> l
         actions = f"Actions were sampled for {listing(sampled)}, and greedy for the others."
     took = f" in {duration(manifest.seconds)}" if manifest.seconds else ""
     lines.append(f"{counted(sum(s.episodes for s in summaries), 'episode')}{took}. {actions}")
+    for protocol in dict.fromkeys(spell_arguments(s.protocol) for s in summaries if s.protocol):
+        under = [s.policy for s in summaries if spell_arguments(s.protocol) == protocol]
+        whose = f" of {listing(list(dict.fromkeys(under)))}" * (len(under) < len(summaries))
+        lines.append(f"The Atari protocol{whose} is {protocol}.")
     if (fewest := min(s.episodes - s.failed for s in summaries)) > 3:
         lines.append(
             f"Intervals are approximate: outcomes rarer than 3 in {fewest:,} may be unseen."

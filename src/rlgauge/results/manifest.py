@@ -21,7 +21,7 @@ class _Record(BaseModel):
 
 
 class PolicyRecord(_Record):
-    """A policy: its identity, where it came from, and its labels."""
+    """A policy: its identity, where it came from, and its labels. A line-up has `members`."""
 
     hash: str
     identity: dict[str, Any]
@@ -35,6 +35,8 @@ class PolicyRecord(_Record):
     algorithm: str | None = None
     run: str | None = None
     step: int | None = Field(None, ge=0, lt=2**63)
+    members: dict[str, "PolicyRecord"] = {}
+    cross_play: bool = False
     warnings: list[RunWarning] = []
 
 
@@ -68,6 +70,8 @@ class CellRecord(_Record):
     episodes: int = Field(ge=0, lt=2**31)
     first: int = Field(0, ge=0, lt=2**31)
     stride: int = Field(1, ge=1, lt=2**31)
+    protocol: dict[str, Any] = {}
+    seats: dict[str, str] = {}
     warnings: list[RunWarning] = []
 
     @property

@@ -21,6 +21,7 @@ from rlgauge.results.findings import find_warnings
 from rlgauge.results.folder import MANIFEST, holds_run, read_folder, replacing
 from rlgauge.results.manifest import Manifest
 from rlgauge.results.rows import RowStore, episode_table, is_null, numbers, with_all_metrics
+from rlgauge.results.seats import Matchup, matchups
 from rlgauge.results.summary import Summary, reported, summarize
 
 
@@ -70,6 +71,11 @@ class Results:
         """The reasons to doubt these results, each with a `code` and a `message`."""
         return find_warnings(self._manifest, self.summary, self._reported)
 
+    @cached_property
+    def cross_play(self) -> list[Matchup]:
+        """Each policy's return against each other, over both seatings, if they played so."""
+        return matchups(self._manifest, self._reported)
+
     @property
     def policies(self) -> list[str]:
         """The names of the policies."""
@@ -116,13 +122,14 @@ class Results:
         return {
             "summary": list(map(asdict, self.summary)),
             "warnings": list(map(asdict, self.warnings)),
+            **({"cross_play": list(map(asdict, self.cross_play))} if self.cross_play else {}),
             "confidence": self._manifest.confidence,
             "seconds": self._manifest.seconds,
         }
 
     def to_text(self, full: bool = False) -> str:
         """Returns what `print` shows. With `full`, a large run shows all its tables too."""
-        return layout.render(self._manifest, self.summary, self.warnings, full)
+        return layout.render(self._manifest, self.summary, self.cross_play, self.warnings, full)
 
     def export(
         self,

@@ -10,10 +10,21 @@ from numpy.typing import NDArray
 
 from rlgauge.core.records import Row
 from rlgauge.metrics.info import SUCCESS, SUCCESS_AT_END
-from rlgauge.results.manifest import CellKey, Manifest
+from rlgauge.results.manifest import CellKey, CellRecord, Manifest
 
 METRIC = "metric_"
 RATES = (METRIC + SUCCESS, METRIC + SUCCESS_AT_END)
+
+_SEAT = pa.struct(
+    {
+        "agent": pa.string(),
+        "policy": pa.string(),
+        "episode_return": pa.float64(),
+        "length": pa.int64(),
+    }
+)
+#: The stored columns that a table leaves out when no episode has a value.
+OPTIONAL = ("reset_options", "agents")
 
 #: A cell's own columns, before its metrics. The others follow from these and the manifest.
 STORED = pa.schema(
@@ -28,6 +39,7 @@ STORED = pa.schema(
         "terminated": pa.bool_(),
         "truncated": pa.bool_(),
         "fingerprint": pa.int64(),
+        "agents": pa.list_(_SEAT),
     }
 )
 _LABELS = {"algorithm": pa.string(), "run": pa.string(), "step": pa.int64()}
@@ -45,6 +57,8 @@ def columns_of(rows: Sequence[Row]) -> Columns:
     columns = dict(
         zip(STORED.names, map(list, (numbers, seeds, options, errors, *measured)), strict=True)
     )
+    if not any(columns["agents"]):
+        del columns["agents"]
     for name in {name for values in filter(None, metrics) for name in values}:
         columns[METRIC + name] = [values and values.get(name) for values in metrics]
     return columns
@@ -175,7 +189,11 @@ def episode_table(manifest: Manifest, tables: Sequence[pa.Table]) -> pa.Table:
 
     has_options = any(table["reset_options"].null_count < len(table) for table in tables)
 
-    def labelled(table: pa.Table, policy: str, condition: str) -> pa.Table:
+    has_seats = any(cell.seats for cell in manifest.cells)
+
+    def labelled(table: pa.Table, cell: CellRecord) -> pa.Table:
+        policy, condition = cell.policy, cell.condition
+
         def constant(value: Any, kind: Any) -> pa.Array:
             return pa.repeat(pa.scalar(value, kind), len(table))
 
@@ -188,14 +206,25 @@ def episode_table(manifest: Manifest, tables: Sequence[pa.Table]) -> pa.Table:
                 "condition": constant(condition, pa.string()),
                 **_pick(table, ["episode", "seed", *["reset_options"] * has_options]),
                 "status": status,
-                **_pick(table, STORED.names[3:]),
+                **_pick(table, STORED.names[3:-1]),
+                **({"agents": _seated(table, cell.seats)} if has_seats else {}),
                 **{k: constant(getattr(policies[policy], k), kind) for k, kind in labels.items()},
                 **_pick(table, table.column_names[len(STORED) :]),
             }
         )
 
     cells = zip(manifest.cells, tables, strict=True)
-    return pa.concat_tables(labelled(table, cell.policy, cell.condition) for cell, table in cells)
+    return pa.concat_tables(labelled(table, cell) for cell, table in cells)
+
+
+def _seated(table: pa.Table, seats: Mapping[str, str]) -> pa.Array:
+    """Fills in each agent's policy, whose name is only a label and so is not stored."""
+    column = table["agents"].combine_chunks()
+    agent, _, *rest = column.flatten().flatten()
+    policy = pa.array(list(map(seats.get, agent.to_pylist())), pa.string())
+    joined = pa.StructArray.from_arrays([agent, policy, *rest], fields=list(_SEAT))
+    offsets = np.append(0, column.value_lengths().fill_null(0).to_numpy().cumsum())
+    return pa.ListArray.from_arrays(offsets.astype(np.int32), joined, mask=column.is_null())
 
 
 def _pick(table: pa.Table, names: Iterable[str]) -> Mapping[str, Any]:

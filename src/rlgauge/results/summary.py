@@ -1,31 +1,21 @@
 """The statistics of one policy on one condition."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from rlgauge.core.records import Reproducibility
+from rlgauge.results.estimates import Estimate, estimate, finite
 from rlgauge.results.manifest import CellRecord, Manifest
 from rlgauge.results.rows import RATES, STORED, is_null, numbers
-from rlgauge.stats.intervals import mean_interval, moments, rate_interval
+from rlgauge.results.seats import seat_estimates
+from rlgauge.stats.intervals import moments, rate_interval
 from rlgauge.stats.tails import worst_tenth_mean
 
 QUANTILES = {"p05": 0.05, "p25": 0.25, "p50": 0.5, "p75": 0.75, "p95": 0.95}
 _WEAKEST_FIRST: tuple[Reproducibility, ...] = ("not reproducible", "unverified", "reproducible")
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A mean over some episodes, and its interval. What cannot be known is None."""
-
-    mean: float | None
-    ci_low: float | None
-    ci_high: float | None
-    episodes: int
 
 
 @dataclass(frozen=True)
@@ -54,6 +44,10 @@ class Summary:
         seconds: The working time of the episodes, summed over the workers.
         actions: "greedy" or "sampled".
         reproducibility: The weaker of the policy's and the condition's marks.
+        protocol: For Atari, "sticky_actions", "frame_skip" and "noop_max".
+        seats: In a game, the name of each agent's policy.
+        agents: In a game, each agent's mean return over the ok episodes.
+        members: The same for each policy, over its seats.
     """
 
     policy: str
@@ -77,6 +71,15 @@ class Summary:
     seconds: float
     actions: str
     reproducibility: Reproducibility
+    protocol: dict[str, Any]
+    seats: dict[str, str]
+    agents: dict[str, Estimate]
+    members: dict[str, Estimate]
+
+
+def weakest(*marks: Reproducibility) -> Reproducibility:
+    """Returns the mark of a whole, given those of its parts."""
+    return min(marks, key=_WEAKEST_FIRST.index)
 
 
 def reported(cell: CellRecord, table: pa.Table) -> pa.Table:
@@ -114,6 +117,7 @@ def summarize(manifest: Manifest, cell: CellRecord, table: pa.Table, seconds: fl
     with np.errstate(all="ignore"):
         quantiles = np.quantile(returns, list(QUANTILES.values())) if known else [None] * 5
     policy, condition = manifest.policies[cell.policy], manifest.conditions[cell.condition]
+    agents, members = seat_estimates(cell, table, manifest.confidence)
     return Summary(
         policy=cell.policy,
         condition=cell.condition,
@@ -124,10 +128,10 @@ def summarize(manifest: Manifest, cell: CellRecord, table: pa.Table, seconds: fl
         mean=main.mean,
         ci_low=main.ci_low,
         ci_high=main.ci_high,
-        std=_finite(moments(returns)[1]) if known and len(returns) > 1 else None,
+        std=finite(moments(returns)[1]) if known and len(returns) > 1 else None,
         min=float(returns.min()) if known else None,
         max=float(returns.max()) if known else None,
-        quantiles=dict(zip(QUANTILES, map(_finite, quantiles), strict=True)),
+        quantiles=dict(zip(QUANTILES, map(finite, quantiles), strict=True)),
         worst_tenth_mean=worst_tenth_mean(returns) if known else None,
         mean_length=estimates["length"].mean,
         success_rate=estimates[RATES[0]].mean,
@@ -135,19 +139,9 @@ def summarize(manifest: Manifest, cell: CellRecord, table: pa.Table, seconds: fl
         estimates=estimates,
         seconds=seconds,
         actions=policy.actions,
-        reproducibility=min(
-            policy.reproducibility, condition.reproducibility, key=_WEAKEST_FIRST.index
-        ),
+        reproducibility=weakest(policy.reproducibility, condition.reproducibility),
+        protocol=cell.protocol,
+        seats=cell.seats,
+        agents=agents,
+        members=members,
     )
-
-
-def estimate(values: NDArray[np.float64], confidence: float) -> Estimate:
-    """Returns the mean of some values. One that is not finite leaves it unknown."""
-    if not len(values) or not np.isfinite(values).all():
-        return Estimate(None, None, None, len(values))
-    low, high = mean_interval(values, confidence) or (None, None)
-    return Estimate(moments(values)[0], _finite(low), _finite(high), len(values))
-
-
-def _finite(value: Any) -> float | None:
-    return float(value) if value is not None and math.isfinite(value) else None

@@ -18,9 +18,11 @@ from rlgauge.core.references import spell_arguments
 from rlgauge.core.text import listing
 from rlgauge.engines.condition import DEFAULT_STEP_CAP, Condition
 from rlgauge.environments.ids import find_spec
+from rlgauge.environments.inspection import step_limit
 from rlgauge.environments.legacy import layers
 from rlgauge.environments.sources import Created, find_source
-from rlgauge.environments.task import Task, open_task, step_limit
+from rlgauge.environments.task import Task, open_task
+from rlgauge.environments.vectors.pools import Pool
 from rlgauge.executors.workspace import Parcel
 from rlgauge.metrics.measures import Measures
 from rlgauge.policies.loaded import TrainingEnv
@@ -101,6 +103,7 @@ class ConditionPlanner:
                 "perturb": plain(spec.perturb.changes()),
                 "reset_options": plain(spec.reset_options),
                 "max_steps": max_steps,
+                "slots": task.slots,
                 "reuse_envs": task.lifetime == "reused" or None,
                 **measures.describe(),
             }
@@ -124,6 +127,7 @@ class ConditionPlanner:
             cut = DEFAULT_STEP_CAP if record.default_cap else max_steps
             condition = Condition(key, task, cut, measures, spec.reset_options)
             modules = [type(layer).__module__ for layer in layers(probe)]
+            modules += [task.source.name.partition(":")[0]] * isinstance(probe, Pool)
             names = _names(point, entry, task)
             parcel = Parcel(condition)
             yield ConditionPlan(location, names, condition, parcel, record, starts, modules), probe

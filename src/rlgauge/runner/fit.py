@@ -1,23 +1,40 @@
 """Tries a policy against a condition, before any episode runs."""
 
-from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
-from gymnasium import spaces as kinds
 
 from rlgauge.core.errors import InputError, describe
 from rlgauge.core.protocols import Env, Spaces
 from rlgauge.core.records import RunWarning
 from rlgauge.core.references import spell_arguments
+from rlgauge.core.structures import spaces_key
+from rlgauge.engines.lineups import Lineup
+from rlgauge.environments.inspection import protocol_of
 from rlgauge.runner.condition_plans import ConditionPlan
 from rlgauge.runner.policy_plans import PolicyPlan
 
 
-def try_fit(
-    policy: PolicyPlan, condition: ConditionPlan, probe: Env
-) -> tuple[Spaces, tuple[RunWarning, ...]]:
-    """Returns the spaces that a policy would meet, and the doubts about it there.
+@dataclass(frozen=True)
+class Fit:
+    """How a policy meets a condition.
+
+    Attributes:
+        spaces: What it sees and acts in.
+        doubts: Clauses about it.
+        protocol: The Atari settings under which it plays.
+        seats: In a game, the name of each agent's policy.
+    """
+
+    spaces: Spaces
+    doubts: list[RunWarning]
+    protocol: dict[str, Any]
+    seats: dict[str, str]
+
+
+def try_fit(policy: PolicyPlan, condition: ConditionPlan, probe: Env) -> Fit:
+    """Puts an instance behind a policy's adapter, and asks the policy about the result.
 
     Raises:
         InputError: It cannot act in them. The message does not name the policy.
@@ -25,9 +42,11 @@ def try_fit(
     task, agent = condition.condition.task, policy.loaded.agent
     env = probe
     try:
-        if policy.loaded.foreign_adapter:  # It might change the instance that others are tried on.
+        # It might change the instance that others are tried on.
+        if policy.loaded.foreign_adapter and task.kind == "single":
             env = task.make()
-        adapted = agent.adapt(gymnasium.Wrapper(env))
+        adapted = agent.adapt(gymnasium.Wrapper(task.view(env)))
+        protocol = protocol_of(adapted, env)
         spaces = Spaces(
             getattr(adapted, "observation_space", None), getattr(adapted, "action_space", None)
         )
@@ -47,17 +66,8 @@ def try_fit(
     if lacking := {k: v for k, v in trained_with.items() if k not in condition.record.kwargs}:
         clause = f"it was trained with the constructor arguments {spell_arguments(lacking)}"
         doubts.append(RunWarning("env-differs", clause))
-    return spaces, tuple(doubts)
-
-
-def spaces_key(value: Any) -> Hashable:
-    """Tells spaces apart exactly, which their own `==` does not."""
-    if isinstance(value, Spaces):
-        return spaces_key(value.observation), spaces_key(value.action)
-    if isinstance(value, kinds.Dict):
-        return tuple((key, spaces_key(part)) for key, part in value.spaces.items())
-    if isinstance(value, kinds.Tuple):
-        return tuple(map(spaces_key, value.spaces))
-    if isinstance(value, kinds.Box):
-        return str(value.dtype), value.shape, hash(value.low.tobytes() + value.high.tobytes())
-    return repr(value)
+    seats = {}
+    if isinstance(agent, Lineup):
+        names = list(policy.record.members)
+        seats = {str(a): names[at] for a, at in agent.assign(list(probe.action_space)).items()}  # type: ignore[call-overload]
+    return Fit(spaces, doubts, protocol, seats)

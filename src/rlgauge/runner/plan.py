@@ -6,14 +6,17 @@ from dataclasses import dataclass
 
 from rlgauge.core.errors import InputError
 from rlgauge.core.identity import Identifier, plain
-from rlgauge.core.protocols import Spaces
+from rlgauge.core.protocols import Env, Spaces
 from rlgauge.core.records import RunWarning
+from rlgauge.core.structures import spaces_key
 from rlgauge.core.text import listing
+from rlgauge.environments.games import Game
 from rlgauge.metrics.measures import read_measures
 from rlgauge.policies.loading import find_policies
 from rlgauge.results.manifest import CellKey, CellRecord, Manifest
 from rlgauge.runner.condition_plans import ConditionPlan, ConditionPlanner
-from rlgauge.runner.fit import spaces_key, try_fit
+from rlgauge.runner.fit import Fit, try_fit
+from rlgauge.runner.lineup_plans import Seating, line_up, members_of
 from rlgauge.runner.names import distinct_names
 from rlgauge.runner.policy_plans import PolicyPlan, plan_policy
 from rlgauge.runner.software import machine, package_versions
@@ -88,7 +91,30 @@ class _Faults(list[Fault]):
             raise SettingsError(self) from self.cause
 
 
-_Fits = dict[tuple[int, int], tuple[Spaces, tuple[RunWarning, ...]]]
+class _Roster:
+    """What plays the episodes. That is settled by the first environment: a game needs line-ups."""
+
+    def __init__(self, suite: Suite, seatings: list[Seating], faults: _Faults) -> None:
+        self._suite, self._faults, self.seatings = suite, faults, seatings
+        self._is_for_games: bool | None = None
+        self.policies: list[PolicyPlan] = []
+        self.names: list[str] = []
+
+    def meet(self, env: Env) -> None:
+        is_game = isinstance(env, Game)
+        if self._is_for_games is None:
+            agents = list(env.action_space) if is_game else None  # type: ignore[call-overload]
+            self.policies = line_up(self.seatings, agents, self._suite)
+            self.names, self._is_for_games = (
+                _names(self.policies, "policies", self._faults),
+                is_game,
+            )
+            _check_size(self._suite, len(self.policies), self._faults)
+        elif is_game != self._is_for_games:
+            raise InputError("Games and single-agent environments cannot share a suite. Split it.")
+
+
+_Fits = dict[tuple[int, int], Fit]
 
 
 def make_plan(suite: Suite) -> Plan:
@@ -98,17 +124,9 @@ def make_plan(suite: Suite) -> Plan:
         SettingsError: With every fault that was found.
     """
     faults = _Faults()
-    wanted: list[tuple[Location, PolicySpec, str | None]] = []
-    for position, spec in enumerate(suite.policies):
-        with faults.at(location := ("policies", position)):
-            wanted += [(location, *match) for match in find_policies(spec)]
-    _check_size(suite, len(wanted), faults)
-    policies, identifier = [], Identifier()
-    for where, spec, name in wanted:
-        with faults.at(where):
-            policies.append(plan_policy(spec, name, where, suite, identifier))
-    policy_names = _names(policies, "policies", faults)
-    conditions, fits = _plan_conditions(suite, policies, policy_names, faults)
+    roster = _Roster(suite, _load_policies(suite, faults), faults)
+    conditions, fits = _plan_conditions(suite, roster, faults)
+    policies, policy_names = roster.policies, roster.names
     condition_names = _names(conditions, "conditions", faults)
     _check_episodes(len(policies) * sum(len(plan.starts) for plan in conditions), faults)
     faults.report()
@@ -116,7 +134,7 @@ def make_plan(suite: Suite) -> Plan:
     shard, shards = suite.shard_of
     cells: dict[CellKey, Cell] = {}
     records = []
-    for (row, column), (spaces, doubts) in sorted(fits.items()):
+    for (row, column), fit in sorted(fits.items()):
         starts = conditions[column].starts
         key = CellKey(policies[row].record.hash, conditions[column].record.hash)
         # Turned by the hashes, so that shards are even however few episodes a cell has, and the
@@ -124,7 +142,7 @@ def make_plan(suite: Suite) -> Plan:
         first = (shard + int(key.policy, 16) + int(key.condition, 16)) % shards
         numbers = range(first, len(starts), shards)
         if key not in cells or len(starts) > len(cells[key].starts):
-            cells[key] = Cell(row, column, key, spaces, spaces_key(spaces), starts, numbers)
+            cells[key] = Cell(row, column, key, fit.spaces, spaces_key(fit.spaces), starts, numbers)
         policy, condition = policy_names[row], condition_names[column]
         records.append(
             CellRecord(
@@ -133,7 +151,9 @@ def make_plan(suite: Suite) -> Plan:
                 episodes=len(starts),
                 first=first,
                 stride=shards,
-                warnings=[_worded(policy, condition, doubt) for doubt in doubts],
+                warnings=[_worded(policy, condition, doubt) for doubt in fit.doubts],
+                protocol=fit.protocol,
+                seats=fit.seats,
             )
         )
     settings = {name: getattr(suite, name) for name in Options.model_fields}
@@ -153,10 +173,27 @@ def make_plan(suite: Suite) -> Plan:
     return Plan(suite, policies, conditions, list(cells.values()), manifest)
 
 
+def _load_policies(suite: Suite, faults: _Faults) -> list[Seating]:
+    wanted: list[tuple[Location, PolicySpec, str | None, PolicySpec, str | None]] = []
+    for position, entry in enumerate(suite.policies):
+        with faults.at(location := ("policies", position)):
+            for seat, member in members_of(entry):
+                found = find_policies(member)
+                if seat and len(found) > 1:
+                    raise InputError(f"{len(found)} policies are given for {seat}. Name one.")
+                wanted += [(location, entry if seat else s, seat, s, name) for s, name in found]
+    _check_size(suite, len(wanted), faults)
+    seatings, identifier = [], Identifier()
+    for where, entry, seat, spec, name in wanted:
+        with faults.at(where):
+            seatings.append(Seating(plan_policy(spec, name, where, suite, identifier), entry, seat))
+    return seatings
+
+
 def _plan_conditions(
-    suite: Suite, policies: list[PolicyPlan], policy_names: list[str], faults: _Faults
+    suite: Suite, roster: _Roster, faults: _Faults
 ) -> tuple[list[ConditionPlan], _Fits]:
-    trained_on = [policy.loaded.env for policy in policies if policy.loaded.env]
+    trained_on = [s.plan.loaded.env for s in roster.seatings if s.plan.loaded.env]
     env_may_be_unread = bool(faults) and not trained_on
     measures = read_measures(suite.gamma, [], None)
     with faults.at(("metrics",)):
@@ -172,12 +209,13 @@ def _plan_conditions(
         with faults.at(location := ("conditions", position)):
             for point in expansion.expand_condition(entry, suite):
                 with planner.plan(point, entry, location) as (condition, probe):
-                    for row, policy in enumerate(policies):
+                    roster.meet(probe)
+                    for row, policy in enumerate(roster.policies):
                         try:
                             fits[row, len(conditions)] = try_fit(policy, condition, probe)
                         except InputError as error:
                             where = entry.name or condition.record.env, str(error)
-                            misfits.setdefault(where, {})[policy_names[row]] = policy.location
+                            misfits.setdefault(where, {})[roster.names[row]] = policy.location
                             faults.cause = error.__cause__
                 conditions.append(condition)
         for (env, why), names in misfits.items():

@@ -28,6 +28,7 @@ class PolicyPlan:
     Attributes:
         location: Where the suite names it.
         names: What it may be called, in order of preference.
+        own_names: The same, if the user had not named it.
         loaded: The policy.
         parcel: Its agent, for jobs to carry.
         record: What the run folder says about it.
@@ -36,6 +37,7 @@ class PolicyPlan:
 
     location: Location
     names: list[str]
+    own_names: list[str]
     loaded: LoadedPolicy
     parcel: Parcel[Agent]
     record: PolicyRecord
@@ -75,5 +77,5 @@ def plan_policy(
     names = [name, f"{name} ({spec.actions})"]
     names += path_names(loaded.path) if loaded.path else []
     return PolicyPlan(
-        location, [spec.name] if spec.name else names, loaded, Parcel(loaded.agent), record
+        location, [spec.name] if spec.name else names, names, loaded, Parcel(loaded.agent), record
     )

@@ -26,6 +26,7 @@ _PARTS = {
     "code": "its code",
     "modules": "its weights or their module",
     "table": "its table",
+    "seats": "one of its policies, or their seats",
     "env": "its environment or that one's arguments",
 }
 #: These are about the stored rows rather than about one command, so they stay with the folder.

@@ -11,7 +11,18 @@ from pathlib import Path
 from rlgauge.core.version import __version__
 
 _ALWAYS = ("gymnasium", "numpy", "onnxruntime")
-_IF_IMPORTED = ("ale_py", "Box2D", "gym", "jax", "mujoco", "pybullet", "ray", "torch")
+_IF_IMPORTED = (
+    "ale_py",
+    "Box2D",
+    "cv2",
+    "dm_control",
+    "gym",
+    "jax",
+    "mujoco",
+    "pybullet",
+    "ray",
+    "torch",
+)
 
 
 def package_versions(modules: Iterable[str]) -> dict[str, str]:

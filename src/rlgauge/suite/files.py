@@ -16,7 +16,7 @@ from rlgauge.formats.yaml_files import Document, Tagged, read_yaml
 from rlgauge.suite.expansion import is_pattern
 from rlgauge.suite.fields import Fault, Location, SettingsError, list_faults
 from rlgauge.suite.overrides import overridden
-from rlgauge.suite.specs import Suite
+from rlgauge.suite.specs import PolicySpec, Suite
 
 SUFFIXES = (".yaml", ".yml", ".json")
 _CODE_FILE = re.compile(r"([\w.-]+=)?(.+?\.py)(:.+)", re.DOTALL)
@@ -161,6 +161,8 @@ class _Anchor:
                 changes[key] = self.base / user_path(value)
             elif key == "source" and isinstance(value, str):
                 changes[key] = self._source(value)
+            elif key == "source" and isinstance(value, dict):
+                changes[key] = {seat: self._member(given) for seat, given in value.items()}
             elif key == "metrics" and isinstance(value, dict):
                 changes[key] = {name: self._code(item) for name, item in value.items()}
             elif key in ("env", "wrappers", "policy_wrappers", "metrics"):
@@ -168,6 +170,12 @@ class _Anchor:
                     list(map(self._code, value)) if isinstance(value, list) else self._code(value)
                 )
         return changes
+
+    def _member(self, given: Any) -> Any:
+        if isinstance(given, dict):
+            spec = PolicySpec(**given)
+            return spec.model_copy(update=self._changes(spec))
+        return self._source(given) if isinstance(given, str) else given
 
     def _source(self, text: str) -> str:
         if (

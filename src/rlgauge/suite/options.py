@@ -20,6 +20,7 @@ from rlgauge.suite.fields import (
     Keywords,
     Masks,
     Meaning,
+    Names,
     NormalizerChoice,
     Settings,
     Size,
@@ -33,6 +34,7 @@ DEFAULT_EPISODES = 100
 MAX_EPISODES = 20_000_000
 
 _EPISODES, _CONDITION, _POLICY = "Episodes", "Condition", "Policy"
+_AGENTS = "Several agents"
 _MEASURES, _RUNNING, _CLUSTER, _OUTPUT = "Measures", "Running", "Cluster", "Output"
 
 
@@ -135,6 +137,12 @@ class Options(Settings):
 
     trust: Annotated[bool, Flag(_POLICY, form="switch")] = False
     """Run the code in checkpoints and side files: pickles, TorchScript, custom classes."""
+
+    cross_play: Annotated[bool, Flag(_AGENTS, form="switch")] = False
+    """In a game, play every pair of the policies against each other, in both seatings."""
+
+    evaluated: Annotated[Names, Flag(_AGENTS, "AGENT", "many")] = []
+    """The agents, or patterns for them, whose mean return is the episode's. By default all."""
 
     gamma: Annotated[float, Field(ge=0, le=1), Flag(_MEASURES, "G")] = 1.0
     """The discount for `discounted_return`."""

@@ -24,8 +24,9 @@ def suite_schema() -> dict[str, Any]:
             _widen(properties, key, {"anyOf": [{"type": "array", "items": _CODE}, _CODE]})
         for key in ("name", "run", "version"):
             _widen(properties, key, _LABEL)
-        for key in ("source", "env"):
-            _widen(properties, key, _TEXT)
+        _widen(properties, "source", {"type": ["string", "object"]})
+        _widen(properties, "env", _TEXT)
+        _widen(properties, "evaluated", {"type": ["array", "string"]})
         _widen(properties, "normalizer", {"type": ["string", "boolean", "null"]})
         _widen(properties, "metrics", {"type": ["array", "object", "string"]})
         for value in properties.values():

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from rlgauge.core.errors import BARE_WEIGHTS, holds_tensors
+from rlgauge.core.errors import BARE_WEIGHTS, holds_tensors, suggest
 from rlgauge.suite.fields import (
     Actions,
     CodeList,
@@ -16,6 +16,7 @@ from rlgauge.suite.fields import (
     Masks,
     Meaning,
     Name,
+    Names,
     NormalizerChoice,
     Settings,
     Size,
@@ -39,7 +40,8 @@ class PolicySpec(Settings):
 
     source: Any
     """A checkpoint's path, "random", "module:object", "file.py:object", "hf://org/repo" or an
-    object. A path may have wildcards, and {algorithm}, {run} and {step}, which set those labels."""
+    object. A path may have wildcards, and {algorithm}, {run} and {step}, which set those labels.
+    For a game, it may be a mapping of agents, or patterns for them, to policies."""
 
     name: Name | None = None
     """Its label in the results. By default it is made from the source."""
@@ -70,6 +72,9 @@ class PolicySpec(Settings):
 
     side_files: Path | None = None
     """The folder with its `config.yml`, `args.yml` and normalizer."""
+
+    evaluated: Names | None = None
+    """In a game, the agents whose mean return is the episode's."""
 
     version: str | None = None
     """Identifies it if it is an object in memory."""
@@ -141,7 +146,14 @@ def _entries(value: Any, kind: type[Settings], main_key: str) -> list[Any]:
     def spelled_out(entry: Any) -> dict[str, Any]:
         if isinstance(entry, kind):
             return {key: getattr(entry, key) for key in entry.model_fields_set}
-        return dict(entry) if isinstance(entry, Mapping) else {main_key: entry}
+        if not isinstance(entry, Mapping):
+            return {main_key: entry}
+        is_lineup = (
+            kind is PolicySpec
+            and len(entry) > 1
+            and not any(suggest(str(key), kind.model_fields) for key in entry)
+        )
+        return {main_key: entry} if is_lineup else dict(entry)
 
     if isinstance(value, Mapping) and main_key not in value:
         return [{**spelled_out(entry), "name": name} for name, entry in value.items()]

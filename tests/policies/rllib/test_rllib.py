@@ -281,3 +281,34 @@ def test_the_old_api_stack_is_told_what_to_do(connected_ray, tmp_path):
     for path in (tmp_path, tmp_path / "policies" / "default_policy"):
         with pytest.raises(rlgauge.InputError, match="old API stack.*export_model"):
             rlgauge.evaluate(path, "CartPole-v1")
+
+
+def test_a_multi_agent_checkpoint_brings_its_mapping_and_its_game(connected_ray, tmp_path):
+    from ray.rllib.connectors.env_to_module import MeanStdFilter
+    from ray.rllib.examples.envs.classes.multi_agent import MultiAgentPendulum
+
+    config = config_of("lstm").environment(MultiAgentPendulum, env_config={"num_agents": 2})
+    config.multi_agent(
+        policies={"even", "odd"},
+        policy_mapping_fn=lambda agent, episode, **_: ["even", "odd"][agent],
+    )
+    config.env_runners(env_to_module_connector=lambda *_: MeanStdFilter(multi_agent=True))
+    algorithm = config.build_algo()
+    algorithm.train()
+    path, runner = algorithm.save_to_path(tmp_path), algorithm.env_runner
+    live = rlgauge.evaluate(algorithm, seeds=[3])
+    runner._env_to_module.connectors[0]._update_stats, runner._seed = False, 3
+    runner._needs_initial_reset = True
+    (episode,) = runner.sample(num_episodes=1, explore=False)
+    algorithm.stop()
+
+    expected = [episode.agent_episodes[agent].get_return() for agent in (0, 1)]
+    assert abs(expected[0] - expected[1]) > 1
+    for results in (live, rlgauge.evaluate(path, seeds=[3], trust=True)):
+        (seats,) = column(results, "agents")
+        assert [seat["episode_return"] for seat in seats] == pytest.approx(expected, rel=1e-4)
+    options = {"seeds": [3], "trust": True, "env_kwargs": {"num_agents": 2}}
+    mixed = rlgauge.evaluate({"0": "random", "1": path}, MultiAgentPendulum, **options)
+    assert mixed.summary[0].agents["1"].mean == pytest.approx(expected[1], rel=1e-4)
+    with pytest.raises(rlgauge.InputError, match="trained for the agents 0 and 1"):
+        rlgauge.evaluate(path, "Pendulum-v1", trust=True)

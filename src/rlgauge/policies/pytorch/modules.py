@@ -121,6 +121,7 @@ class _ModuleModel(Model):
         self._memory = next((name for name in names[1:] if name in _MEMORIES), None)
         self._fixed = {"deterministic": not agent.sampled} if "deterministic" in names else {}
         self._reset = reset_of(module)
+        self.is_reset = self._reset is not None
         self._modes = ExitStack()
 
     def __enter__(self) -> None:

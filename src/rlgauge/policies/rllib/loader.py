@@ -16,8 +16,9 @@ from rlgauge.policies.fixed_rows import FixedRows, default_width
 from rlgauge.policies.loaded import LoadedPolicy
 from rlgauge.policies.pytorch.owned import parameter_count
 from rlgauge.policies.pytorch.placing import module_device
-from rlgauge.policies.rllib.parts import SINGLE, Parts, Snapshot, from_checkpoint, from_live
+from rlgauge.policies.rllib.parts import Parts, Snapshot, from_checkpoint, from_live
 from rlgauge.policies.rllib.policy import ModulePolicy
+from rlgauge.policies.rllib.team import SeatPolicy
 from rlgauge.suite.specs import PolicySpec
 
 
@@ -25,7 +26,7 @@ def load_rllib(source: Any, spec: PolicySpec) -> LoadedPolicy:
     """Loads a checkpoint's folder, which runs its pickles, or copies a live object."""
     try:
         snapshot = from_checkpoint(source) if isinstance(source, Path) else from_live(source)
-        module, pipelines = _made(parts := snapshot.parts())
+        modules, pipelines = _made(parts := snapshot.parts())
     except InputError:
         raise
     except Exception as error:
@@ -33,16 +34,19 @@ def load_rllib(source: Any, spec: PolicySpec) -> LoadedPolicy:
             f"Cannot load {source} with RLlib: {describe(error)}\nIt must be whole, its classes "
             "importable as in training, and Ray's version near the one that wrote it."
         ) from error
+    module = max(modules.values(), key=lambda module: parameter_count([module]))
+    connectors = [connector for pipeline in pipelines for connector in pipeline.connectors]
     width = spec.batch_width or default_width(parameter_count([module]))
     agent = _ModuleAgent(
         snapshot,
         TrainedSpaces(pipelines[0].input_observation_space, pipelines[0].input_action_space),
+        any(type(connector).__name__ == "AgentToModuleMapping" for connector in connectors),
         spec.actions == "sampled",
         masking(spec.masks, "ignored"),
         module_device(spec.device, module),
         width,
     )
-    code = [module, *(connector for pipeline in pipelines for connector in pipeline.connectors)]
+    code = [*modules.values(), *connectors]
     is_stock = all(type(part).__module__.startswith("ray.rllib.") for part in code)
     return LoadedPolicy(
         agent,
@@ -64,35 +68,63 @@ _NO_CONNECTORS = RunWarning(
 )
 
 
-def _made(parts: Parts) -> tuple[Any, list[Any]]:
-    if SINGLE not in parts.modules or len(parts.modules) > 1:
-        raise InputError(f"It has modules for several agents: {listing(list(parts.modules))}.")
+def _made(parts: Parts) -> tuple[dict[str, Any], list[Any]]:
+    modules = {}
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        module = (recipe := parts.modules[SINGLE]).make()
-        # RLlib passes over weights that are missing, and leaves those layers at random.
-        if lacking := [k for k in module.get_state(inference_only=True) if k not in recipe.state]:
-            raise InputError(f"The checkpoint lacks the weights {lacking[0]}. Give a whole one.")
-        return module, parts.make_pipelines(module)
+        for key, recipe in parts.modules.items():
+            module = modules[key] = recipe.make().eval()
+            # RLlib passes over weights that are missing, and leaves those layers at random.
+            if lacking := [
+                k for k in module.get_state(inference_only=True) if k not in recipe.state
+            ]:
+                raise InputError(
+                    f"The checkpoint lacks the weights {lacking[0]}. Give a whole one."
+                )
+        if len(modules) > 1 and not parts.pipelines:
+            raise InputError(
+                f"It holds the modules {listing(list(modules))}, and nothing says which agent has "
+                "which. Give the whole checkpoint or Algorithm, or one module."
+            )
+        return modules, parts.make_pipelines(module)
 
 
 @dataclass(frozen=True, eq=False)
 class _ModuleAgent(BareAgent):
+    """With `tells_agents_apart`, the trained spaces are Dicts by agent."""
+
     snapshot: Snapshot
     trained: TrainedSpaces
+    tells_agents_apart: bool
     sampled: bool
     masking: Masking
     device: str
     width: int
 
     def check(self, spaces: Spaces) -> list[RunWarning]:
-        return self.trained.check(spaces)
+        return self._trained_as(spaces.agent).check(spaces)
 
     def build(self, spaces: Spaces) -> Policy:
-        module, pipelines = _made(parts := self.snapshot.parts())
-        reads = self.trained.observation if spaces.observation is None else spaces.observation
-        chooser = Chooser(self.trained.action, self.sampled, self.masking)
-        policy = ModulePolicy(module.to(self.device), pipelines, reads, chooser, parts.steps)
+        modules, pipelines = _made(parts := self.snapshot.parts())
+        trained = self._trained_as(spaces.agent)
+        reads = trained.observation if spaces.observation is None else spaces.observation
+        chooser = Chooser(trained.action, self.sampled, self.masking)
+        settings = pipelines, reads, chooser, parts.steps, self.device
+        placed = {key: module.to(self.device) for key, module in modules.items()}
+        if self.tells_agents_apart:
+            policy: ModulePolicy = SeatPolicy(spaces.agent, parts.mapping, placed, *settings)
+        else:
+            policy = ModulePolicy(next(iter(placed.values())), *settings)
         if not policy.draws():
-            return FixedRows(policy, self.width)
+            return FixedRows(policy, 1 if self.tells_agents_apart else self.width)
         policy.batching = "opaque"
         return policy
+
+    def _trained_as(self, agent: Any) -> TrainedSpaces:
+        if not self.tells_agents_apart:
+            return self.trained
+        observations: Any = self.trained.observation
+        actions: Any = self.trained.action
+        if agent not in observations.spaces:
+            known = listing(list(map(repr, observations.spaces)), 8)
+            raise InputError(f"It was trained for the agents {known}. Give a game that has those.")
+        return TrainedSpaces(observations[agent], actions[agent])

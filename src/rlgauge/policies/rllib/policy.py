@@ -19,7 +19,7 @@ from rlgauge.policies.choosing import Chooser, State
 from rlgauge.policies.fit import example
 from rlgauge.policies.pytorch.distributions import outputs_of
 
-_ACTIONS, _INPUTS, _FOR_ENV = "actions", "action_dist_inputs", "actions_for_env"
+ACTIONS, _INPUTS, FOR_ENV = "actions", "action_dist_inputs", "actions_for_env"
 #: An episode object is cut this often, to this many steps, so that it does not grow for ever.
 _CUT_EVERY, _LOOKBACK = 512, 64
 
@@ -35,22 +35,29 @@ class ModulePolicy:
     """One agent's policy. The connectors see the live episodes, and the module a full batch.
 
     Args:
-        module: The RLModule, on its device.
+        module: The RLModule, in evaluation mode.
         pipelines: To it, and from it.
         reads: The environment's observation space.
         chooser: Picks actions from the distributions that it knows.
         steps: The environment steps of training.
+        device: Where the module is.
     """
 
     batching: Batching = "sensitive"
 
     def __init__(
-        self, module: Any, pipelines: Sequence[Any], reads: Space, chooser: Chooser, steps: int
+        self,
+        module: Any,
+        pipelines: Sequence[Any],
+        reads: Space,
+        chooser: Chooser,
+        steps: int,
+        device: str,
     ) -> None:
         self.reads = reads
-        self._module, self._chooser, self._steps = module.eval(), chooser, steps
+        self._module, self._chooser, self._steps = module, chooser, steps
         self._to_module, self._to_env = pipelines
-        self._device = next((parameter.device for parameter in module.parameters()), "cpu")
+        self._device = device
 
     def draws(self) -> bool:
         """Whether a step draws from a global generator, as DreamerV3's does even when greedy."""
@@ -85,13 +92,13 @@ class ModulePolicy:
                 lambda part: part[sources].to(self._device) if torch.is_tensor(part) else part,
                 self._to_module(batch={}, **common),
             )
-            outputs = self._forward(batch, states, masks)
+            outputs = self._forward(self._module, batch, states, masks)
             outputs = tree.map_structure(
                 lambda part: part[list(live)].cpu() if torch.is_tensor(part) else part, outputs
             )
             result = self._to_env(batch=outputs, **common)
-        taken = _rows(result.pop(_ACTIONS), len(live))
-        given = _rows(result.pop(_FOR_ENV), len(live)) if _FOR_ENV in result else taken
+        taken = _rows(result.pop(ACTIONS), len(live))
+        given = _rows(result.pop(FOR_ENV), len(live)) if FOR_ENV in result else taken
         if not is_finite(given):
             raise InputError("The policy's action is not finite")
         actions: list[Any] = [None] * len(states)
@@ -119,8 +126,10 @@ class ModulePolicy:
         else:  # Asked again after a failure. A filter has changed the observation in place.
             episode.set_observations(new_data=observation, at_indices=-1)
 
-    def _forward(self, batch: Any, states: Sequence[State | None], masks: Any) -> dict[str, Any]:
-        module, sampled = self._module, self._chooser.sampled
+    def _forward(
+        self, module: Any, batch: Any, states: Sequence[State | None], masks: Any
+    ) -> dict[str, Any]:
+        sampled = self._chooser.sampled
         if sampled:
             outputs = dict(module.forward_exploration(batch, t=self._steps))
             family = module.get_exploration_action_dist_cls
@@ -129,14 +138,14 @@ class ModulePolicy:
                 dict(module.forward_inference(batch)),
                 module.get_inference_action_dist_cls,
             )
-        if _ACTIONS in outputs or _INPUTS not in outputs:
+        if ACTIONS in outputs or _INPUTS not in outputs:
             return outputs
         inputs = outputs[_INPUTS]
         given = _known(family().from_logits(inputs[:, 0] if module.is_stateful() else inputs))
         if given is not None:  # Otherwise the connectors choose, with the global generator.
             ours = outputs_of(given, module.action_space, len(states), clip=False)
             actions = torch.as_tensor(self._chooser.choose(ours, states, masks))
-            outputs[_ACTIONS] = actions[:, None] if module.is_stateful() else actions
+            outputs[ACTIONS] = actions[:, None] if module.is_stateful() else actions
         return outputs
 
 

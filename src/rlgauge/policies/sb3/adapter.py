@@ -17,10 +17,12 @@ from rlgauge.core.protocols import Env
 from rlgauge.core.references import reference
 from rlgauge.policies.network import Normalizer, Normalizers
 from rlgauge.policies.sb3.zoo import ZooRecord
+from rlgauge.wrappers.atari import shows_screen
 
 #: Early Zoo versions kept their wrappers in `utils`.
 _KNOWN = re.compile(r"(?:stable_baselines3|sb3_contrib|rl_zoo3|utils|gym|gymnasium)\.[\w.]*?(\w+)")
 _EQUIVALENTS: dict[str, Callable[..., Env]] = {
+    "AtariWrapper": wrappers.Atari,
     "TimeFeatureWrapper": wrappers.TimeFeature,
     "HistoryWrapper": wrappers.History,
     "HistoryWrapperObsDict": wrappers.History,
@@ -33,18 +35,19 @@ _INVISIBLE = frozenset(
     [
         *("ClipReward", "ClipRewardEnv", "DelayedRewardWrapper", "NormalizeReward"),
         *("Monitor", "RecordEpisodeStatistics"),
-        *("DoneOnSuccessWrapper", "TruncatedOnSuccessWrapper"),
+        *("DoneOnSuccessWrapper", "EpisodicLifeEnv", "TruncatedOnSuccessWrapper"),
     ]
 )
 
 
 @dataclass(frozen=True)
 class Piece:
-    """One wrapper of an adapter, its identity, and whether it is someone else's code."""
+    """One wrapper of an adapter, its identity, whether it is foreign code, and its statistics."""
 
     wrap: Callable[[Env], Env]
     identity: Any
     foreign: bool = False
+    normalizers: tuple[Normalizer, ...] = ()
 
 
 def configured_wrappers(record: ZooRecord, trust: bool) -> list[Piece]:
@@ -60,10 +63,12 @@ def configured_wrappers(record: ZooRecord, trust: bool) -> list[Piece]:
             except TypeError as error:
                 raise InputError(f"{record.config} gives {name} bad arguments: {error}.") from None
             if any(
-                not isinstance(value, int) or not 0 <= value < 2**20 for value in kwargs.values()
+                not isinstance(value, int | float) or not 0 <= value < 2**20
+                for value in kwargs.values()
             ):
                 raise InputError(f"{record.config} gives {name} impossible arguments: {kwargs}.")
             wrap = functools.partial(_EQUIVALENTS[name], **kwargs)
+            wrap = functools.partial(for_screens, wrap=wrap) if name == "AtariWrapper" else wrap
             pieces.append(Piece(wrap, {"name": name, "kwargs": kwargs}))
         elif trust:
             code = reference({":".join(path.rsplit(".", 1)): kwargs})
@@ -74,6 +79,11 @@ def configured_wrappers(record: ZooRecord, trust: bool) -> list[Piece]:
                 "means running its code. If you trust the file, set `trust`."
             )
     return pieces
+
+
+def for_screens(env: Env, wrap: Callable[[Env], Env]) -> Env:
+    """Applies Atari preprocessing, unless the environment has done that itself, as EnvPool has."""
+    return wrap(env) if shows_screen(env) else env
 
 
 class JoinGoal(gymnasium.ObservationWrapper[Any, Any, Any]):

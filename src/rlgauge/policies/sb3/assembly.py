@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from rlgauge.core.protocols import Env, Space
 from rlgauge.core.records import RunWarning
+from rlgauge.core.structures import is_image
 from rlgauge.formats.arrays import number_of
 from rlgauge.policies.agents import Adapted
 from rlgauge.policies.choosing import masking
@@ -13,23 +15,55 @@ from rlgauge.policies.fit import TrainedSpaces
 from rlgauge.policies.loaded import LoadedPolicy
 from rlgauge.policies.network import Network, Normalizers
 from rlgauge.policies.network_policy import NetworkAgent
-from rlgauge.policies.sb3.adapter import Piece
+from rlgauge.policies.sb3.adapter import Piece, for_screens
 from rlgauge.policies.sb3.architectures import is_deterministic, is_maskable
 from rlgauge.policies.sb3.checkpoint import Checkpoint
 from rlgauge.policies.sb3.normalizer import Normalize
 from rlgauge.suite.specs import PolicySpec
-from rlgauge.wrappers import FrameStack
+from rlgauge.wrappers import Atari, FrameStack
 
 
 def normalizing(normalizers: Normalizers) -> Piece:
     """Returns the piece of an adapter that applies frozen statistics."""
-    return Piece(functools.partial(Normalize, normalizers=normalizers), None)
+    return Piece(
+        functools.partial(Normalize, normalizers=normalizers),
+        None,
+        False,
+        tuple(normalizers.values()),
+    )
 
 
-def stacking(size: int, **axis: Any) -> Piece:
-    """Returns the piece of an adapter that stacks frames."""
+def stacking(size: int, trained: Space, **axis: Any) -> Piece:
+    """Returns the piece of an adapter that stacks frames, for a network with these inputs."""
     identity = {"name": "FrameStack", "size": size, **axis}
-    return Piece(functools.partial(FrameStack, size=size, **axis), identity)
+    return Piece(functools.partial(_stack, size=size, shape=trained.shape, **axis), identity)
+
+
+def _stack(env: Env, size: int, shape: Any, **axis: Any) -> Env:
+    is_stacked = shape and sorted(shape) == sorted(env.observation_space.shape or ())
+    return env if is_stacked else FrameStack(env, size, **axis)
+
+
+def _usual_atari(env: Env, side: int, frames: int) -> Env:
+    return FrameStack(Atari(env, screen_size=side), frames)
+
+
+def _unwrapped_slot(env: Env) -> Env:
+    """A slot of the very VecEnv that a model was trained on would be normalized twice."""
+    getattr(env.unwrapped, "show_raw", lambda: None)()
+    return env
+
+
+def _implied(trained: TrainedSpaces, pieces: Sequence[Piece], normalizes: bool) -> list[Piece]:
+    """Returns the start of an adapter that no file records. It acts only where it has to."""
+    names = {piece.identity.get("name") for piece in pieces if piece.identity}
+    implied = [Piece(_unwrapped_slot, None)] * (normalizes or "FrameStack" in names)
+    shape = trained.observation.shape or ()
+    if is_image(trained.observation) and shape[1] == shape[2] and "AtariWrapper" not in names:
+        frames = 1 if "FrameStack" in names else shape[0]
+        wrap = functools.partial(_usual_atari, side=shape[1], frames=frames)
+        implied.append(Piece(functools.partial(for_screens, wrap=wrap), None))
+    return implied
 
 
 def assemble(
@@ -50,15 +84,18 @@ def assemble(
         normalizers: What comes between that and the network.
         spec: The user's settings.
     """
+    normalizes = bool(normalizers) or any(piece.normalizers for piece in pieces)
+    pieces = [*_implied(trained, pieces, normalizes), *pieces]
     if isinstance(core, Network):
         obeys = masking(spec.masks, "required" if is_maskable(checkpoint) else "ignored")
         agent = NetworkAgent.of(replace(core, normalizers=normalizers), trained, spec, obeys)
+        folded = list(normalizers.values())
         loaded = LoadedPolicy(agent, {"masks": obeys}, device=agent.device, width=agent.width)
     else:
         from rlgauge.policies.sb3.native import load_native
 
         epsilon = number_of(checkpoint.entry("exploration_rate") or 0)
-        loaded = load_native(core, trained, epsilon, spec)
+        loaded, folded = load_native(core, trained, epsilon, spec), []
         pieces = [*pieces, *[normalizing(normalizers)] * bool(normalizers)]
     warnings = []
     if spec.actions == "sampled" and is_deterministic(checkpoint):
@@ -73,6 +110,7 @@ def assemble(
         agent=Adapted(loaded.agent, tuple(piece.wrap for piece in pieces)),
         identity={"kind": "sb3", "adapter": adapter, "actions": spec.actions, **loaded.identity},
         uses=frozenset(["normalizer", "device", *["batch_width"] * bool(loaded.width)]),
+        normalizers=(*(n for piece in pieces for n in piece.normalizers), *folded),
         foreign_adapter=any(piece.foreign for piece in pieces),
         warnings=tuple(warnings),
     )

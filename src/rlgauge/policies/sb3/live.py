@@ -20,12 +20,13 @@ from rlgauge.policies.held import Held
 from rlgauge.policies.loaded import LoadedPolicy
 from rlgauge.policies.network import Normalizers
 from rlgauge.policies.pytorch.owned import describe_modules
-from rlgauge.policies.sb3.adapter import Piece
+from rlgauge.policies.sb3.adapter import Piece, for_screens
 from rlgauge.policies.sb3.architectures import read_network
 from rlgauge.policies.sb3.assembly import assemble, normalizing, stacking
 from rlgauge.policies.sb3.checkpoint import Checkpoint
 from rlgauge.policies.sb3.normalizer import load_normalizers
 from rlgauge.suite.specs import PolicySpec
+from rlgauge.wrappers import Atari
 
 _HOMES = ("stable_baselines3.", "sb3_contrib.")
 #: The policy sees nothing of these, or in the case of a transposed image, finds out by itself.
@@ -128,7 +129,7 @@ def _adapter(model: Any, spec: PolicySpec) -> tuple[list[Piece], Normalizers, li
             "The model was trained behind a VecNormalize, and its environment has none. Without it "
             "the score would be wrong. Give it or its file as `normalizer`, or set that to none."
         )
-    pieces: list[Piece] = []
+    pieces = _atari_of(env)
     pending: Normalizers = {}
     digests = []
     for layer in layers:
@@ -140,7 +141,7 @@ def _adapter(model: Any, spec: PolicySpec) -> tuple[list[Piece], Normalizers, li
                 pending, digest = load_normalizers(spec.normalizer or layer)
                 digests.append(digest)
         elif hasattr(type(layer), "step_wait") and "stacked_obs" in vars(layer):
-            pieces.append(_stack_of(layer.stacked_obs))
+            pieces.append(_stack_of(layer.stacked_obs, model.observation_space))
         elif layer.observation_space != layer.venv.observation_space:
             raise InputError(
                 f"The model's environment has a {type(layer).__name__}, which changes what it sees "
@@ -148,8 +149,28 @@ def _adapter(model: Any, spec: PolicySpec) -> tuple[list[Piece], Normalizers, li
                 "equivalent in `policy_wrappers`."
             )
     if spec.frame_stack and not any("stacked_obs" in vars(x) for x in layers if x is not None):
-        pieces.append(stacking(spec.frame_stack))
+        pieces.append(stacking(spec.frame_stack, model.observation_space))
     return pieces, pending, digests
+
+
+def _atari_of(vector: Any) -> list[Piece]:
+    """Reads the settings of an AtariWrapper, if a slot with one is in this process."""
+    inner, env = {}, next(iter(getattr(vector, "envs", ())), None)
+    while env is not None:
+        inner[type(env).__name__], env = env, vars(env).get("env")
+    if "WarpFrame" not in inner:
+        return []
+    kwargs = {
+        "noop_max": getattr(inner.get("NoopResetEnv"), "noop_max", 0),
+        "frame_skip": getattr(inner.get("MaxAndSkipEnv"), "_skip", 1),
+        "screen_size": inner["WarpFrame"].width,
+        "terminal_on_life_loss": "EpisodicLifeEnv" in inner,
+        "action_repeat_probability": getattr(
+            inner.get("StickyActionEnv"), "action_repeat_probability", 0
+        ),
+    }
+    wrap = functools.partial(for_screens, wrap=functools.partial(Atari, **kwargs))
+    return [Piece(wrap, {"name": "AtariWrapper", "kwargs": kwargs})]
 
 
 def _was_normalized(model: Any) -> bool:
@@ -161,12 +182,14 @@ def _was_normalized(model: Any) -> bool:
     )
 
 
-def _stack_of(stack: Any) -> Piece:
+def _stack_of(stack: Any, trained: Any) -> Piece:
     def axis(part: Any) -> int | None:
         usual = part.compute_stacking(stack.n_stack, part.observation_space)[0]
         return None if usual == part.channels_first else 0 if part.channels_first else -1
 
     parts = getattr(stack, "sub_stacked_observations", None)
     return stacking(
-        stack.n_stack, axis={k: axis(p) for k, p in parts.items()} if parts else axis(stack)
+        stack.n_stack,
+        trained,
+        axis={k: axis(p) for k, p in parts.items()} if parts else axis(stack),
     )

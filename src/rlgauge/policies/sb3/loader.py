@@ -57,7 +57,7 @@ def load_checkpoint(path: Path, content: bytes, spec: PolicySpec, trust: bool) -
             _require_fit(normalizers, space, given, frames)
             pieces.append(normalizing(normalizers))
             normalizers = {}
-        pieces.append(stacking(frames))
+        pieces.append(stacking(frames, space))
     if "model_class" in checkpoint.data and "n_sampled_goal" in checkpoint.data:
         pieces.append(Piece(JoinGoal, None))
         normalizers = JoinGoal.join_normalizers(normalizers)

@@ -1,8 +1,4 @@
-"""Wrappers that policies are commonly trained behind.
-
-A checkpoint's side files bring them by themselves. To add one yourself, name it among the
-policy's wrappers, as in "rlgauge.wrappers:PadObservation(size=111)".
-"""
+"""Wrappers that lengthen, stack or repeat."""
 
 from collections.abc import Mapping
 from typing import Any, SupportsFloat
@@ -13,10 +9,8 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Env
+from rlgauge.core.protocols import RESTART, Env
 from rlgauge.core.structures import is_image
-
-__all__ = ["FrameSkip", "FrameStack", "History", "PadObservation", "TimeFeature"]
 
 _Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 #: In a goal environment's dict, the key of the vector that these wrappers extend.
@@ -175,15 +169,20 @@ class FrameStack(gymnasium.Wrapper[Any, Any, Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         """Starts an episode with an empty stack."""
-        for frames, _ in self._frames.values():
-            frames[:] = 0
+        self._clear()
         observation, info = self.env.reset(seed=seed, options=options)
         return self._observe(observation), info
 
     def step(self, action: Any) -> _Step:
         """Takes a step, and drops the oldest frame."""
         observation, reward, terminated, truncated, info = self.env.step(action)
+        if RESTART in info:
+            self._clear()
         return self._observe(observation), reward, terminated, truncated, info
+
+    def _clear(self) -> None:
+        for frames, _ in self._frames.values():
+            frames[:] = 0
 
     def _observe(self, observation: Any) -> Any:
         stacked = {}

@@ -1,0 +1,34 @@
+"""`rlgauge check`."""
+
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from rlgauge.cli import console
+from rlgauge.cli.flags import GROUPS, named_policy, read_flags, with_option_flags
+from rlgauge.cli.folders import Json
+
+_WHAT = GROUPS["What to evaluate"]
+
+
+@with_option_flags("Condition", "Policy")
+def check(
+    *policy: Annotated[str, Parameter(group=_WHAT)],
+    env: Annotated[str | None, Parameter(group=_WHAT, metavar="ENV")] = None,
+    json: Json = False,
+    **options: Any,
+) -> int:
+    """Say in seconds why a policy's score on an environment may be wrong.
+
+    Args:
+        policy: One policy as for run. For a game, AGENT=POLICY for each agent.
+        env: An id, module:object or file.py:object, unless the checkpoint names its own.
+        json: Print one JSON object instead of text.
+        options: The options of `evaluate` that describe the two.
+    """
+    from rlgauge.diagnosis import checkup
+
+    with console.running_users_code():
+        found = checkup.check(list(map(named_policy, policy)), env, **read_flags(options))
+    console.write_results(found, json, True)
+    return console.DONE

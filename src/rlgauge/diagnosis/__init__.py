@@ -1,0 +1,1 @@
+"""Says why a score may be wrong, from a few short experiments."""

@@ -1,0 +1,183 @@
+"""`check`: what was found out about a policy on an environment."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from rlgauge.core.errors import InputError
+from rlgauge.core.global_state import one_thread, preserved_random_state
+from rlgauge.core.records import RunWarning
+from rlgauge.core.references import spell_arguments
+from rlgauge.core.text import counted, one_line, shorten
+from rlgauge.diagnosis.bench import Bench, Spy
+from rlgauge.diagnosis.ranges import Ranges
+from rlgauge.diagnosis.repeating import about_repeating
+from rlgauge.engines.width import most_lanes
+from rlgauge.policies.fixed_rows import DEFAULT_WIDTH
+from rlgauge.results.findings import noted_warnings
+from rlgauge.results.layout import Grid, aligned, warning_blocks
+from rlgauge.results.manifest import PolicyRecord
+from rlgauge.runner.plan import make_plan
+from rlgauge.suite.specs import Suite
+
+_TIMED_STEPS = 200
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Where the time of one step goes.
+
+    Attributes:
+        device: Where the policy ran.
+        batch: The episodes in each of its calls.
+        policy_seconds: Its share of such a call.
+        environment_seconds: The rest: the environment, the wrappers and the measuring.
+    """
+
+    device: str
+    batch: int
+    policy_seconds: float
+    environment_seconds: float
+
+
+@dataclass(frozen=True, repr=False)
+class Checkup:
+    """The findings of `check`. Print it to read them.
+
+    Attributes:
+        policy: The policy's name.
+        condition: The environment's.
+        preprocessing: What stands between the two, in order, and how the policy is run.
+        timing: For each device at hand.
+        warnings: The reasons why a score may be wrong. None were found if it is empty.
+    """
+
+    policy: str
+    condition: str
+    preprocessing: list[str]
+    timing: list[Timing]
+    warnings: list[RunWarning]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns what `--json` prints."""
+        return asdict(self)
+
+    def to_text(self, full: bool = False) -> str:
+        """Returns what `print` shows."""
+        rows = [
+            [
+                t.device,
+                str(t.batch),
+                *(f"{s * 1e6:,.1f} us" for s in seconds),
+                f"{1 / sum(seconds):,.0f}",
+            ]
+            for t in self.timing
+            for seconds in [(t.policy_seconds, t.environment_seconds)]
+        ]
+        header = ["device", "batch", "policy", "environment", "steps/s a worker"]
+        found = counted(len(self.warnings), "reason") if self.warnings else "no reason"
+        return "\n\n".join(
+            [
+                one_line(f"{self.policy} on {self.condition}"),
+                "\n".join(f"- {one_line(line)}" for line in self.preprocessing),
+                *[aligned(Grid(header, rows, 1))] * bool(rows),
+                f"A few short episodes gave {found} to doubt a score.",
+                *warning_blocks(self.warnings),
+            ]
+        )
+
+    def __repr__(self) -> str:
+        return self.to_text()
+
+
+def check(policy: Any, env: Any = None, **options: Any) -> Checkup:
+    """Runs a few short episodes in the calling process, to say why a score may be wrong.
+
+    Args:
+        policy: One policy, or for a game one for each agent, as `evaluate` takes them.
+        env: The environment, likewise.
+        **options: Those of `evaluate` that describe the two.
+
+    Raises:
+        InputError: Something that was given cannot be used.
+    """
+    suite = Suite(policies=policy, conditions=env, **options)
+    with preserved_random_state():
+        plan = make_plan(suite)
+        if len(plan.manifest.cells) != 1:
+            raise InputError("`check` takes one policy and one environment. Give them one by one.")
+        with one_thread():
+            bench = Bench(plan)
+            (cell,) = plan.manifest.cells
+            record = plan.manifest.policies[cell.policy]
+            lines = [*_preprocessing(record), *_running(bench, cell.protocol)]
+            warnings = [*noted_warnings(plan.manifest), *_findings(bench)]
+            return Checkup(
+                cell.policy, cell.condition, lines, list(_timing(bench, suite)), warnings
+            )
+
+
+def _findings(bench: Bench) -> Iterator[RunWarning]:
+    ranges, spy = Ranges(bench.loaded, bench.policy), Spy(bench.policy)
+    with ranges.watching():
+        rows = bench.rows(policy=spy)
+    if failed := [row for row in rows if row.failure]:
+        assert failed[0].failure
+        yield RunWarning(
+            "failed-episodes",
+            f"{len(failed)} of {len(rows)} episodes failed. The first, with the seed "
+            f"{failed[0].episode.seed}: {shorten(failed[0].failure.reason, 400)}.",
+        )
+    yield from ranges.about_inputs()
+    yield from ranges.about_actions(spy.actions, bench.cell.spaces.action)
+    yield from about_repeating(bench, rows)
+
+
+def _preprocessing(record: PolicyRecord) -> Iterator[str]:
+    for name, member in record.members.items():
+        yield from (f"{name}: {line}" for line in _preprocessing(member))
+    if record.members:
+        return
+    identity = record.identity
+    yield from (f"Your wrapper {wrapper}." for wrapper in record.wrappers)
+    for piece in identity.get("adapter", ()):
+        settings = piece.get("kwargs") or {k: v for k, v in piece.items() if k == "size"}
+        yield f"{piece['name']}({spell_arguments(settings)}), as in training."
+    if identity.get("normalizer_sha256"):
+        yield f"The normalizer {record.side_files.get('normalizer', 'that it came with')}, frozen."
+    elif identity["kind"] == "rllib":
+        yield "RLlib's connectors, with any filter frozen."
+    elif identity["kind"] != "random":
+        yield "No normalizer."
+    masks = {"required": "needs", "obeyed": "obeys any", "ignored": "ignores"}.get(
+        identity.get("masks", "")
+    )
+    yield f"Actions are {record.actions}." + f" It {masks} action masks." * bool(masks)
+
+
+def _running(bench: Bench, protocol: dict[str, Any]) -> Iterator[str]:
+    if protocol:
+        yield f"The Atari protocol is {spell_arguments(protocol)}."
+    if bench.policy.batching == "opaque":
+        yield "It runs one episode at a time in each worker, with the global generators seeded."
+    elif width := getattr(bench.policy, "width", None):
+        yield f"It runs in batches of exactly {counted(width, 'row')}."
+    else:
+        yield "It runs in batches of any size."
+
+
+def _timing(first: Bench, suite: Suite) -> Iterator[Timing]:
+    benches = [first]
+    for device in ("cpu", "cuda", "mps") if "device" in first.loaded.uses else ():
+        if not first.loaded.device.startswith(device):
+            with suppress(InputError):  # That device is not at hand.
+                specs = [spec.model_copy(update={"device": device}) for spec in suite.policies]
+                benches.append(Bench(make_plan(suite.model_copy(update={"policies": specs}))))
+    for bench in benches:
+        spy = Spy(bench.policy)
+        lanes = spy.width or min(DEFAULT_WIDTH, most_lanes(spy.reads))
+        lanes = 1 if spy.batching == "opaque" else lanes
+        bench.rows(range(lanes), lanes, spy, min(bench.steps, _TIMED_STEPS))
+        if costs := spy.costs():
+            yield Timing(bench.loaded.device, costs[2], *costs[:2])

@@ -1,0 +1,84 @@
+"""Whether an episode depends on its seed, and on nothing else."""
+
+from collections.abc import Iterator
+
+from rlgauge.core.records import Row, RunWarning
+from rlgauge.diagnosis.bench import EPISODES, Bench
+
+_FORTH, _BACK = range(EPISODES), range(EPISODES)[::-1]
+
+
+def about_repeating(bench: Bench, rows: list[Row]) -> Iterator[RunWarning]:
+    """Yields what is amiss in the environment and then, if that is sound, in the policy.
+
+    Args:
+        bench: The policy and the environment.
+        rows: The policy's episodes, run one by one.
+    """
+    task = bench.condition.task
+    fresh, _ = bench.idle_rows(_FORTH, "fresh")
+    if differing := _differing(fresh, bench.idle_rows(_BACK, "fresh")[0]):
+        is_one = task.lifetime == "borrowed" or task.kind == "vector"
+        yield RunWarning(
+            "env-unseeded",
+            f"With the same seeds and actions, {differing} came out differently. The environment "
+            f"ignores its seed{' or keeps state through reset' * is_one}, so results do not repeat "
+            "and policies do not meet the same starts. Call `super().reset(seed=seed)`, and draw "
+            "from `self.np_random` only.",
+        )
+        return
+    if bench.idle_rows(_FORTH[:2], "fresh", seeded=False)[1]:
+        yield RunWarning(
+            "env-uses-global-generators",
+            "The environment draws from `random`, `numpy.random` or torch's generator. rlgauge "
+            "makes that repeat by running one episode at a time in each worker, which is slower. "
+            "Draw from `self.np_random` instead.",
+        )
+    can_reuse = task.kind != "vector" and task.lifetime != "borrowed"
+    if can_reuse and (differing := _differing(fresh, bench.idle_rows(_FORTH, "reused")[0])):
+        effect = (
+            "With `reuse_envs`, rows depend on the schedule. Leave that off."
+            if task.lifetime == "reused"
+            else "rlgauge makes a new one for each episode, so its scores hold. Those of a loop "
+            "that reuses one depend on the order of episodes."
+        )
+        yield RunWarning(
+            "env-keeps-state",
+            f"The environment keeps state through reset: on one instance, {differing} came out "
+            f"differently than on new ones. {effect}",
+        )
+    if task.lifetime != "reused":
+        yield from _about_policy(bench, rows)
+
+
+def _about_policy(bench: Bench, rows: list[Row]) -> Iterator[RunWarning]:
+    ok = [row for row in rows if not row.failure]
+    if len(ok) > 1 and len({(row.fingerprint, row.episode_return) for row in ok}) == 1:
+        yield RunWarning(
+            "duplicate-episodes",
+            f"{len(ok)} seeds gave the very same episode, so more episodes would say no more than "
+            "one. The environment ignores its seed or has nothing random in it. Vary the start, "
+            "or sample the actions.",
+        )
+    if differing := _differing(rows, bench.rows(_BACK)):
+        yield RunWarning(
+            "policy-keeps-state",
+            f"In another order, {differing} came out differently. The policy carries something "
+            "from one episode to the next, or has a generator of its own. Give it a `reset(seed)` "
+            "method that clears that.",
+        )
+    elif bench.policy.batching != "opaque" and (
+        differing := _differing(rows, bench.rows(lanes=EPISODES))
+    ):
+        yield RunWarning(
+            "rows-dependent",
+            f"Side by side, {differing} came out differently than one by one. The policy's rows "
+            "depend on one another, or the environment's instances share something. Set `lanes` to "
+            "1, or have the policy declare its `batching` as opaque.",
+        )
+
+
+def _differing(first: list[Row], second: list[Row]) -> str:
+    # By their text, since a metric may be NaN.
+    count = sum(repr(a[3:]) != repr(b[3:]) for a, b in zip(first, second, strict=True))
+    return f"{count} of {len(first)} episodes" if count else ""

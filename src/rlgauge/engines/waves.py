@@ -1,0 +1,107 @@
+"""The rollout loop for vector environments: that of the lanes, with the steps taken together.
+
+Episode k is played in slot k mod the number of slots. So each slot has a fixed quota, and one
+whose episodes are short does not get more of them.
+"""
+
+from collections.abc import Generator, Sequence
+from typing import Any
+
+from rlgauge.core.global_state import seed_global_generators
+from rlgauge.core.records import Episode, Report, Row
+from rlgauge.engines.condition import Condition
+from rlgauge.engines.instances import Loan
+from rlgauge.engines.lanes import Lanes, Rollout
+from rlgauge.engines.queue import Queue
+from rlgauge.engines.reset_options import reset_options
+from rlgauge.engines.width import even_width, most_lanes
+from rlgauge.environments.relay import Relay
+from rlgauge.environments.vectors.base import Vector
+
+
+class Waves(Lanes):
+    """Runs some episodes of one condition."""
+
+    steps_together = True
+
+    def __init__(self, rollout: Rollout, episodes: Sequence[Episode], alone: bool) -> None:
+        self._condition = rollout.conditions[episodes[0].condition]
+        self._size = self._condition.task.slots
+        self._relays: dict[Episode, tuple[int, Relay]] = {}
+        self._suspects: set[Episode] = set()
+        self._shared_fault: BaseException | None = None
+        self._death: BaseException | None = None
+        super().__init__(rollout, episodes, alone)
+
+    def _lay_out(self, episodes: Sequence[Episode]) -> tuple[Queue, int, bool]:
+        rollout = self._rollout
+        rows = self._size or getattr(rollout.policy, "width", None)
+        lanes = rollout.lanes or rows or even_width(len(episodes), most_lanes(rollout.policy.reads))
+        return Queue(episodes, rows), 1 if self._alone else min(lanes, rows or lanes), False
+
+    def run(self) -> Generator[Report, None, None]:
+        """Yields reports until every episode has its row."""
+        task = self._condition.task
+        vector = task.source.make()
+        assert isinstance(vector, Vector)
+        self._vector = vector
+        try:
+            with vector.in_use():
+                yield from super().run()
+        finally:
+            task.close(vector)
+
+    def _has_room(self) -> bool:
+        return not self._live
+
+    def _admit(self) -> None:
+        wave: list[Episode] = []
+        while self._waiting and len(wave) < self._width and self._suspects.isdisjoint(wave):
+            if wave and self._waiting.first in self._suspects:
+                break
+            if episode := self._waiting.take():
+                wave.append(episode)
+        slots = [e.number % self._size if self._size else at for at, e in enumerate(wave)]
+        self._relays = {e: (i, self._vector.slot(i)) for e, i in zip(wave, slots, strict=True)}
+        self._shared_fault = None
+        if self._alone:
+            seed_global_generators(wave[0].seed)
+        seeds = {slot: episode.seed for slot, episode in zip(slots, wave, strict=True)}
+        common = self._condition.reset_options
+        options = {i: reset_options(common, e.options) for i, e in zip(slots, wave, strict=True)}
+        self._deliver(wave, self._vector.begin, seeds, options)
+        for episode in wave:
+            self._start(episode)
+
+    def _lend(self, condition: Condition, episode: Episode) -> Loan:
+        return Loan(condition.task.wrap(self._relays[episode][1]), condition, False, None)
+
+    def _step_together(self, turns: Sequence[tuple[int, Any, Any]]) -> None:
+        actions = {}
+        for _, lane, action in turns:
+            slot, relay = self._relays[lane.episode]
+            actions[slot] = relay.action = action
+        if turns:
+            self._deliver([lane.episode for _, lane, _ in turns], self._vector.advance, actions)
+
+    def _deliver(self, episodes: list[Episode], call: Any, *arguments: Any) -> None:
+        try:
+            results = dict.fromkeys(arguments[0], self._death) if self._death else call(*arguments)
+        except (Exception, SystemExit) as error:
+            results = dict.fromkeys(arguments[0], error)
+            if not self._vector.survives_errors:  # Later errors would only hide this one.
+                self._death = error
+            elif len(self._relays) > 1:
+                self._shared_fault = error
+        for episode in episodes:
+            slot, relay = self._relays[episode]
+            relay.result = results[slot]
+
+    def _record(self, row: Row) -> None:
+        """When the whole vector fails, each of its episodes is tried in a wave of its own."""
+        if row.failure and self._shared_fault and row.failure.exception is self._shared_fault:
+            self._suspects.add(row.episode)
+            self._waiting.release(row.episode)
+            self._waiting.put_back(row.episode)
+        else:
+            super()._record(row)

@@ -1,0 +1,183 @@
+"""What all kinds of vector environment share."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import VectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from rlgauge.core.structures import as_numpy, detached, mapped
+from rlgauge.environments.masks import read_mask
+from rlgauge.environments.relay import Relay
+
+Results = dict[int, tuple[Any, ...]]
+
+
+def is_vector(env: Any) -> bool:
+    """Whether an object steps several environments at once."""
+    if isinstance(env, VectorEnv) or hasattr(type(env), "step_wait"):
+        return True
+    inner = getattr(env, "unwrapped", env)
+    if hasattr(inner, "possible_agents") or not hasattr(inner, "num_envs"):
+        return False
+    return bool(hasattr(inner, "single_action_space") or inner.num_envs > 1)
+
+
+def vector_layers(env: Any) -> list[Any]:
+    """Returns a vector environment and those that it wraps, outermost first."""
+    found = [env]
+    while (inner := vars(env).get("venv", vars(env).get("env"))) is not None and is_vector(inner):
+        found.append(env := inner)
+    return found
+
+
+class Vector(gymnasium.Env[Any, Any]):
+    """A vector environment, with the spaces of one slot. An engine steps it a wave at a time.
+
+    Attributes:
+        size: The number of slots. None if each wave can have as many as it likes.
+        seeds_each: Whether each slot can be given a seed of its own.
+        survives_errors: False if its slots are processes, which end at an exception.
+    """
+
+    size: int | None = None
+    seeds_each = survives_errors = True
+
+    def begin(self, seeds: Mapping[int, int], options: Mapping[int, Any]) -> Results:
+        """Starts a wave. Returns the observation and the info of each slot that has a seed."""
+        raise NotImplementedError
+
+    def advance(self, actions: Mapping[int, Any]) -> Results:
+        """Returns the five values of a step for each slot that has an action."""
+        raise NotImplementedError
+
+    def slot(self, index: int) -> Relay:
+        """Returns a new stand-in for a slot."""
+        return Relay(self.observation_space, self.action_space)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Prepares the environment for some waves, and then leaves it as it was."""
+        yield
+
+    def batched(self, actions: Sequence[Any]) -> Any:
+        """Joins single actions into a batch."""
+        space = self.action_space
+        return concatenate(space, actions, create_empty_array(space, len(actions)))
+
+
+class FixedVector(Vector):
+    """The user's own vector environment, all of whose slots step every time."""
+
+    size: int
+
+    def __init__(self, env: Any, observation_space: Any, action_space: Any) -> None:
+        self.env, self.size = env, int(getattr(env, "unwrapped", env).num_envs)
+        self.observation_space, self.action_space = observation_space, action_space
+        self._layers = vector_layers(env)
+        self._base = self._layers[-1]
+        self.survives_errors = not {"parent_pipes", "remotes"} & vars(self._base).keys()
+        self._latest: list[tuple[Any, Any]] = []
+        self._idle: Any = None
+
+    def close(self) -> None:
+        """Closes the environment."""
+        self.env.close()
+
+    def slot(self, index: int) -> Relay:
+        """Returns a stand-in that has the slot's `action_masks`, if there is one."""
+        relay = super().slot(index)
+        if self._has_mask_method:
+            relay.offer_mask(functools.partial(self._ask_mask, index))
+        return relay
+
+    @functools.cached_property
+    def _has_mask_method(self) -> bool:
+        return False
+
+    def _ask_mask(self, index: int) -> Any:
+        raise NotImplementedError
+
+    def _all_seeds(self, seeds: Mapping[int, int]) -> list[int]:
+        return [seeds.get(index, next(iter(seeds.values()))) for index in range(self.size)]
+
+    def _all_actions(self, actions: Mapping[int, Any]) -> Any:
+        """An idle slot repeats some action, or takes a legal one if it has a mask."""
+        rows = [actions.get(index) for index in range(self.size)]
+        spare = next(iter(actions.values()), self._idle)
+        self._idle = spare
+        for index in (index for index in range(self.size) if index not in actions):
+            rows[index] = spare
+            if isinstance(self.action_space, spaces.Discrete):
+                method = functools.partial(self._ask_mask, index) if self._has_mask_method else None
+                if (mask := read_mask(method, *self._latest[index])) is not None:
+                    rows[index] = int(self.action_space.start) + mask.argmax()
+        return self.batched(rows)
+
+
+@contextmanager
+def tapped(owner: Any, name: str, listener: Any) -> Iterator[None]:
+    """Has a listener called with the arguments and the result of each call of a method."""
+    original, had_own = getattr(owner, name), name in vars(owner)
+
+    def tap(*args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        listener(args, result)
+        return result
+
+    setattr(owner, name, tap)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original) if had_own else delattr(owner, name)
+
+
+@contextmanager
+def frozen(layers: Sequence[Any]) -> Iterator[None]:
+    """Keeps normalizing wrappers, Gymnasium's or SB3's, from learning."""
+    switches = [
+        (layer, name)
+        for layer in layers
+        for name in (
+            "_update_running_mean",
+            "training" if hasattr(type(layer), "normalize_obs") else "",
+        )
+        if getattr(layer, "__dict__", {}).get(name) is True
+    ]
+    for layer, name in switches:
+        setattr(layer, name, False)
+    try:
+        yield
+    finally:
+        for layer, name in switches:
+            setattr(layer, name, True)
+
+
+def rows_of(batch: Any, count: int) -> list[Any]:
+    """Splits a batch of observations."""
+    if isinstance(batch, np.ndarray):
+        return list(batch)
+    return [mapped(lambda part, at=at: part[at], batch) for at in range(count)]  # type: ignore[misc]
+
+
+def split_infos(infos: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
+    """Splits a dict of arrays. Under "_key" it may say which slots have "key"."""
+    own: list[dict[str, Any]] = [{} for _ in range(count)]
+    for key, given in infos.items():
+        if isinstance(key, str) and key.startswith("_") and key[1:] in infos:
+            continue
+        values = (
+            split_infos(given, count) if isinstance(given, Mapping) else detached(as_numpy(given))
+        )
+        if not isinstance(values, list) and np.shape(values)[:1] != (count,):
+            continue  # It is about the whole batch.
+        present = as_numpy(infos.get(f"_{key}"))
+        for index in range(count) if present is None else np.flatnonzero(present):
+            with suppress(IndexError):
+                own[index][key] = values[index]
+    return own

@@ -1,0 +1,94 @@
+"""Stable-Baselines3's VecEnv."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from rlgauge.core.structures import detached
+from rlgauge.environments.legacy import convert_space
+from rlgauge.environments.relay import Relay
+from rlgauge.environments.vectors.base import FixedVector, Results, frozen, rows_of, tapped
+
+
+class _Slot(Relay):
+    vector: "SB3Vector"
+    is_raw = False
+
+    def show_raw(self) -> None:
+        """Bypasses the VecEnv's wrappers, for a policy that brings the same ones itself."""
+        self.is_raw, self.observation_space = True, self.vector.raw_space
+
+    def _take(self) -> Any:
+        (wrapped, raw), *rest = super()._take()
+        return (raw if self.is_raw else wrapped), *rest
+
+
+class SB3Vector(FixedVector):
+    """Rewards and infos are taken below the wrappers. Each observation comes from both places."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env, convert_space(env.observation_space), convert_space(env.action_space))
+        self.raw_space: Any = convert_space(self._base.observation_space)
+        self.seeds_each = type(self._base).__name__ in ("DummyVecEnv", "SubprocVecEnv")
+        self._raw: Any = None
+
+    def slot(self, index: int) -> Relay:
+        """Returns a stand-in that can show either observation."""
+        relay = _Slot(self.observation_space, self.action_space)
+        relay.vector = self
+        if self._has_mask_method:
+            relay.offer_mask(functools.partial(self._ask_mask, index))
+        return relay
+
+    @functools.cached_property
+    def _has_mask_method(self) -> bool:
+        return self.seeds_each and bool(self._base.has_attr("action_masks"))
+
+    def _ask_mask(self, index: int) -> Any:
+        return self._base.env_method("action_masks", indices=index)[0]
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Freezes a VecNormalize, and listens below it."""
+
+        def listen(_: Any, result: Any) -> None:
+            self._raw = detached(result)
+
+        with ExitStack() as stack:
+            stack.enter_context(frozen(self._layers))
+            for name in ("reset", "step_wait"):
+                stack.enter_context(tapped(self._base, name, listen))
+            yield
+
+    def begin(self, seeds: Mapping[int, int], options: Mapping[int, Any]) -> Results:
+        """Resets every slot."""
+        every = self._all_seeds(seeds)
+        self.env.seed(every[0])
+        if self.seeds_each:  # `seed` itself gives only consecutive ones.
+            self._base._seeds = every
+        if any(options.values()):
+            self.env.set_options([dict(options.get(index) or {}) for index in range(self.size)])
+        wrapped = rows_of(detached(self.env.reset()), self.size)
+        raw = rows_of(self._raw, self.size)
+        self._latest = list(zip(raw, self._reset_infos(), strict=True))
+        return {index: ((wrapped[index], raw[index]), self._latest[index][1]) for index in seeds}
+
+    def advance(self, actions: Mapping[int, Any]) -> Results:
+        """Steps every slot."""
+        observations, _, _, wrapped_infos = self.env.step(self._all_actions(actions))
+        wrapped = rows_of(detached(observations), self.size)
+        observations, rewards, dones, infos = self._raw
+        raw, fresh = rows_of(observations, self.size), self._reset_infos()
+        self._latest = [(raw[i], fresh[i] if dones[i] else infos[i]) for i in range(self.size)]
+        results: Results = {}
+        for index in actions:
+            info, done = infos[index], bool(dones[index])
+            last = wrapped_infos[index].get("terminal_observation", wrapped[index])
+            both = last, info.get("terminal_observation", raw[index])
+            cut = done and bool(info.get("TimeLimit.truncated"))
+            results[index] = both, rewards[index], done and not cut, cut, info
+        return results
+
+    def _reset_infos(self) -> Any:
+        return getattr(self._base, "reset_infos", None) or [{}] * self.size
