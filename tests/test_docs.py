@@ -30,7 +30,8 @@ def test_every_warning_code_is_documented():
     source = "".join(path.read_text("utf-8") for path in (ROOT / "src").rglob("*.py"))
     used = set(re.findall(r'RunWarning\(\s*"([\w-]+)"', source))
     section = (ROOT / "docs" / "results.md").read_text("utf-8").partition("## Warnings")[2]
-    first_cells = re.findall(r"^\| (.*?) \|", section.partition("\n## ")[0], re.M)
+    section = section.partition("\n## ")[0] + (ROOT / "docs" / "check.md").read_text("utf-8")
+    first_cells = re.findall(r"^\| (.*?) \|", section, re.M)
     assert set(re.findall(r"`([\w-]+)`", " ".join(first_cells))) == used
 
 
