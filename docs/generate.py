@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from rlgauge.cli.flags import FLAGS
-from rlgauge.suite.options import COMMAND_DEFAULTS, Options
+from rlgauge.cli.flags import flags_of, spelled
+from rlgauge.suite.offline import OfflineOptions
+from rlgauge.suite.options import COMMAND_DEFAULTS, Options, SharedOptions
 from rlgauge.suite.perturb import Perturb
 from rlgauge.suite.specs import ConditionSpec, PolicySpec
 
@@ -16,6 +17,20 @@ def _default(name, field):
     return f"{text}; command `{COMMAND_DEFAULTS[name]!r}`" if name in COMMAND_DEFAULTS else text
 
 
+def _tables(model, names, level):
+    flags, groups, lines = flags_of(model), {}, []
+    for name in (name for name in dict.fromkeys([*flags, *names]) if name in names):
+        field, flag = model.model_fields[name], flags.get(name)
+        usage = f"`{spelled(name)} {flag.metavar}".strip() + "`" if flag else ""
+        cells = [f"`{name}`", usage, _default(name, field), " ".join(field.description.split())]
+        row = "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+        groups.setdefault(flag.group if flag else "Output", []).append(row)
+    for group, rows in groups.items():
+        lines += ["", f"{level} {group}", "", "| Keyword | Flag | Default | Meaning |"]
+        lines += ["| --- | --- | --- | --- |", *rows]
+    return lines
+
+
 def options_page():
     """Returns the text of options.md."""
     lines = [
@@ -24,23 +39,21 @@ def options_page():
         "",
         "Each is a keyword of `evaluate`, a key of a [suite](suites.md) and a flag of `run`.",
     ]
-    groups = {}
-    for name, field in Options.model_fields.items():
-        flag = FLAGS.get(name)
-        spelled = f"`--{name.replace('_', '-')} {flag.metavar}".strip() + "`" if flag else ""
-        cells = [f"`{name}`", spelled, _default(name, field), " ".join(field.description.split())]
-        row = "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
-        groups.setdefault(flag.group if flag else "Output", []).append(row)
-    for group, rows in groups.items():
-        lines += ["", f"## {group}", "", "| Keyword | Flag | Default | Meaning |"]
-        lines += ["| --- | --- | --- | --- |", *rows]
+    lines += _tables(Options, Options.model_fields, "##")
     for title, model in _ENTRIES.items():
         lines += ["", f"## Keys of {title}", "", "| Key | Meaning |", "| --- | --- |"]
         lines += [
             f"| `{name}` | {' '.join(f.description.split())} |"
             for name, f in model.model_fields.items()
         ]
-    return "\n".join(lines) + "\n"
+    lines += ["", "## Options of `estimate` and `offline`", ""]
+    lines += ["They share those above that are about the policy, the workers and `confidence`."]
+    own = [
+        n
+        for n in OfflineOptions.model_fields
+        if n == "actions" or n not in SharedOptions.model_fields
+    ]
+    return "\n".join(lines + _tables(OfflineOptions, own, "###")) + "\n"
 
 
 def pages():

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from rlgauge.core.protocols import Context, Metric, Policy, Step, Trajectory
     from rlgauge.core.records import RunWarning
     from rlgauge.diagnosis.checkup import Checkup, check
+    from rlgauge.offline.api import estimate
+    from rlgauge.offline.custom import LoggedSteps
+    from rlgauge.offline.results import OfflineResults
     from rlgauge.results.estimates import Estimate
     from rlgauge.results.results import Results, load
     from rlgauge.results.seats import Matchup
@@ -29,8 +32,10 @@ __all__ = [
     "Error",
     "Estimate",
     "InputError",
+    "LoggedSteps",
     "Matchup",
     "Metric",
+    "OfflineResults",
     "Policy",
     "PolicySpec",
     "Results",
@@ -42,6 +47,7 @@ __all__ = [
     "Trajectory",
     "__version__",
     "check",
+    "estimate",
     "evaluate",
     "load",
     "merge",
@@ -53,6 +59,8 @@ _HOMES = {
     "ConditionSpec": "suite.specs",
     "Context": "core.protocols",
     "Estimate": "results.estimates",
+    "LoggedSteps": "offline.custom",
+    "OfflineResults": "offline.results",
     "Matchup": "results.seats",
     "Metric": "core.protocols",
     "Policy": "core.protocols",
@@ -64,6 +72,7 @@ _HOMES = {
     "Summary": "results.summary",
     "Trajectory": "core.protocols",
     "check": "diagnosis.checkup",
+    "estimate": "offline.api",
     "evaluate": "runner.api",
     "load": "results.results",
     "merge": "runner.merging",

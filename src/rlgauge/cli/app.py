@@ -13,6 +13,7 @@ from cyclopts import App, CycloptsError
 from rlgauge.cli import console
 from rlgauge.cli.check import check
 from rlgauge.cli.folders import export, merge, show
+from rlgauge.cli.offline import offline
 from rlgauge.cli.run import run, schema
 from rlgauge.core.errors import EpisodeError, Error
 from rlgauge.core.version import __version__
@@ -25,7 +26,7 @@ app = App(
     "130 interrupted.",
     version=__version__,
 )
-_COMMANDS: list[Callable[..., int]] = [run, show, check, export, merge, schema]
+_COMMANDS: list[Callable[..., int]] = [run, show, check, offline, export, merge, schema]
 for _position, _command in enumerate(_COMMANDS):
     app.command(_command, sort_key=_position)
 

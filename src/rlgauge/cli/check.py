@@ -7,11 +7,12 @@ from cyclopts import Parameter
 from rlgauge.cli import console
 from rlgauge.cli.flags import GROUPS, named_policy, read_flags, with_option_flags
 from rlgauge.cli.folders import Json
+from rlgauge.suite.options import Options
 
 _WHAT = GROUPS["What to evaluate"]
 
 
-@with_option_flags("Condition", "Policy")
+@with_option_flags(Options, "Condition", "Policy")
 def check(
     *policy: Annotated[str, Parameter(group=_WHAT)],
     env: Annotated[str | None, Parameter(group=_WHAT, metavar="ENV")] = None,

@@ -11,27 +11,38 @@ from cyclopts import Group, Parameter
 
 from rlgauge.core.errors import InputError
 from rlgauge.suite.fields import Flag
-from rlgauge.suite.options import COMMAND_DEFAULTS, Options
+from rlgauge.suite.offline import OfflineOptions
+from rlgauge.suite.options import COMMAND_DEFAULTS, Options, SharedOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-FLAGS = {
-    name: item
-    for name, field in Options.model_fields.items()
-    for item in field.metadata
-    if isinstance(item, Flag)
-}
-GROUPS = {
-    name: Group(name, sort_key=position)
-    for position, name in enumerate(
-        dict.fromkeys(["What to evaluate", *(f.group for f in FLAGS.values())])
-    )
-}
+_ORDER = (
+    *("What to evaluate", "Log", "Estimates", "Loss", "Episodes", "Condition", "Policy"),
+    *("Several agents", "Measures", "Running", "Cluster", "Output"),
+)
+GROUPS = {name: Group(name, sort_key=position) for position, name in enumerate(_ORDER)}
 _NAMED = re.compile(r"([\w.+*-]+)=(.+)", re.DOTALL)
 _KINDS = {"one": str, "many": list[str], "pairs": list[str], "switch": bool}
 
 
-def with_option_flags(*groups: str) -> Callable[[F], F]:
+def flags_of(model: type[SharedOptions]) -> dict[str, Flag]:
+    """Returns the flags of some options, in the order of their groups."""
+    fields = model.model_fields.items()
+    flags = {
+        name: item for name, field in fields for item in field.metadata if isinstance(item, Flag)
+    }
+    return dict(sorted(flags.items(), key=lambda pair: _ORDER.index(pair[1].group)))
+
+
+FLAGS = flags_of(Options) | flags_of(OfflineOptions)
+
+
+def spelled(name: str) -> str:
+    """Returns an option's flag."""
+    return f"--{(name in FLAGS and FLAGS[name].name) or name.replace('_', '-')}"
+
+
+def with_option_flags(model: type[SharedOptions], *groups: str) -> Callable[[F], F]:
     """Replaces a command's `**options` with a flag for each option of some groups, or of all.
 
     Values stay text, so that the same validation serves flags, keywords and suite files.
@@ -39,8 +50,12 @@ def with_option_flags(*groups: str) -> Callable[[F], F]:
 
     def decorate(command: F) -> F:
         *own, _ = inspect.signature(command).parameters.values()
-        chosen = {name: flag for name, flag in FLAGS.items() if not groups or flag.group in groups}
-        parameters = own + [_parameter(name, flag) for name, flag in chosen.items()]
+        chosen = {
+            name: flag
+            for name, flag in flags_of(model).items()
+            if not groups or flag.group in groups
+        }
+        parameters = own + [_parameter(model, name, flag) for name, flag in chosen.items()]
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return command
@@ -55,13 +70,14 @@ def named_policy(text: str) -> dict[str, str]:
     return {"source": text}
 
 
-def _parameter(name: str, flag: Flag) -> inspect.Parameter:
-    field = Options.model_fields[name]
+def _parameter(model: type[SharedOptions], name: str, flag: Flag) -> inspect.Parameter:
+    field = model.model_fields[name]
     default = COMMAND_DEFAULTS.get(name, field.default)
     text = as_flags(" ".join((field.description or "").split())).replace("`", "")
     if flag.form == "one" and default is not None:
         text += f" [default: {default}]"
     settings = Parameter(
+        name=spelled(name),
         group=GROUPS[flag.group],
         help=text,
         metavar=flag.metavar or None,
@@ -119,6 +135,6 @@ def as_flags(message: str) -> str:
 
     def respell(match: re.Match[str]) -> str:
         name = match[1] or match[2]
-        return f"--{name.replace('_', '-')}" if name in FLAGS or name == "env" else match[0]
+        return spelled(name) if name in FLAGS else match[0]
 
     return re.sub(r"`(\w+)`|(?:^|(?<=^- ))(\w+)(?=(?:\[\d+\])?: )", respell, message, flags=re.M)

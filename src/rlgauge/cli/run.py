@@ -11,13 +11,13 @@ from rlgauge.cli import console
 from rlgauge.cli.flags import GROUPS, named_policy, read_flags, read_pairs, with_option_flags
 from rlgauge.cli.folders import Full, Json
 from rlgauge.core.errors import InputError
-from rlgauge.suite.options import COMMAND_DEFAULTS
+from rlgauge.suite.options import COMMAND_DEFAULTS, Options
 from rlgauge.suite.specs import Suite
 
 _WHAT = GROUPS["What to evaluate"]
 
 
-@with_option_flags()
+@with_option_flags(Options)
 def run(
     *policy: Annotated[str, Parameter(group=_WHAT)],
     env: Annotated[str | None, Parameter(group=_WHAT, metavar="ENV")] = None,

@@ -85,6 +85,7 @@ class Row(NamedTuple):
     fingerprint: int | None = None
     agents: list[dict[str, Any]] | None = None
     metrics: dict[str, float] | None = None
+    trajectory: dict[str, Any] | None = None
 
 
 class Report(NamedTuple):

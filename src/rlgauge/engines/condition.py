@@ -21,6 +21,7 @@ class Condition:
         max_steps: The length at which an episode is cut, if its environment has not done so.
         measures: The discount and the metrics.
         reset_options: What every episode's `reset` is given.
+        recording: If steps are recorded, what their files say of the environment.
     """
 
     key: str
@@ -28,3 +29,4 @@ class Condition:
     max_steps: int | None
     measures: Measures
     reset_options: Mapping[str, Any] = field(default_factory=dict)
+    recording: Mapping[str, Any] | None = None

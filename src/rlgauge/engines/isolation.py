@@ -1,6 +1,6 @@
 """Keeps episodes independent of one another even when code draws from the global generators."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 
 from rlgauge.core.global_state import RandomState, preserved_random_state, seed_global_generators
@@ -12,7 +12,7 @@ from rlgauge.engines.waves import Waves
 _MARK = -1
 
 
-def run_episodes(rollout: Rollout, episodes: Sequence[Episode]) -> Iterator[Report]:
+def run_episodes(rollout: Rollout, episodes: Sequence[Episode]) -> Generator[Report, None, None]:
     """Gives each episode to the loop for its kind of environment."""
     groups: dict[int | None, list[Episode]] = {}
     for episode in episodes:

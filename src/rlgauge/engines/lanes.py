@@ -170,7 +170,7 @@ class Lanes:
             self._batch[len(self._live)] = observation
             plain = condition.task.is_stock and not rollout.foreign_adapter
             remake = partial(self._remake, condition, episode)
-            context = LaneContext(env, episode, observation, info, plain, remake)
+            meter.context = context = LaneContext(env, episode, observation, info, plain, remake)
             where = "in the policy at the start"
             state = rollout.policy.start(context)
         except BaseException as error:

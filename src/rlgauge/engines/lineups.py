@@ -14,13 +14,13 @@ import gymnasium
 from rlgauge.core.errors import InputError
 from rlgauge.core.protocols import Agent, Batching, Env, Policy, Spaces
 from rlgauge.core.records import Episode, RunWarning
+from rlgauge.core.relay import Relay
 from rlgauge.core.seeds import stream_seed
 from rlgauge.core.structures import spaces_key
 from rlgauge.core.text import listing
 from rlgauge.engines.batches import allocate
 from rlgauge.engines.context import LaneContext
 from rlgauge.environments.copies import GameCopy
-from rlgauge.environments.relay import Relay
 from rlgauge.policies.agents import entered
 
 #: The seats of the two sides in cross-play.

@@ -6,12 +6,13 @@ from math import isfinite
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.wrappers import TimeLimit
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Env, Step
+from rlgauge.core.protocols import Context, Env, Step, Trajectory
 from rlgauge.core.records import Episode, Row
-from rlgauge.core.structures import checksum, detached
+from rlgauge.core.structures import checksum, detached, stacked
 from rlgauge.engines.condition import Condition
 from rlgauge.engines.reset_options import reset_options
 from rlgauge.metrics.info import InfoFold, number
@@ -26,7 +27,10 @@ class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
         length: The steps so far.
         done: Whether the episode has ended or been cut.
         options: What `reset` is given.
+        context: The policy's view of the episode, once that has started.
     """
+
+    context: Context | None = None
 
     def __init__(self, env: Env, condition: Condition, episode: Episode) -> None:
         super().__init__(env)
@@ -152,6 +156,58 @@ class WatchedMeter(Meter):
         return values
 
 
+class RecordingMeter(WatchedMeter):
+    """A meter that also keeps every step."""
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Starts the episode and its record."""
+        result = super().reset(seed=seed, options=options)
+        self._record = Trajectory([self._observation])
+        self._masks: list[Any] = []
+        return result
+
+    def step(self, action: Any) -> _StepResult:
+        """Takes a step, and keeps it."""
+        if self.done:
+            return self._last
+        self._masks.append(self.context.mask() if self.context else None)
+        self._record.actions.append(detached(action))
+        result = super().step(action)
+        self._record.observations.append(self._observation)
+        self._record.rewards.append(result[1])
+        return result
+
+    def row(self, seconds: float) -> Row:
+        """Returns the row, with the columns of a log."""
+        row, record = super().row(seconds), self._record
+        is_last = np.arange(self.length) == self.length - 1
+        seen = stacked(record.observations)
+        seen = np.column_stack(seen) if isinstance(seen, tuple) else seen
+        columns = {}
+        for key, part in seen.items() if isinstance(seen, dict) else [("", seen)]:
+            columns[f"obs.{key}".rstrip(".")], columns[f"next_obs.{key}".rstrip(".")] = (
+                part[:-1],
+                part[1:],
+            )
+        columns |= {
+            "action": np.array(record.actions, self.action_space.dtype).reshape(
+                -1, *self.action_space.shape or ()
+            )
+        }
+        columns |= {
+            "reward": np.array(record.rewards),
+            "terminated": is_last & bool(row.terminated),
+        }
+        columns["truncated"] = is_last & bool(row.truncated)
+        if known := [mask for mask in self._masks if mask is not None]:
+            columns["action_mask"] = np.stack(
+                [np.ones_like(known[0]) if m is None else m for m in self._masks]
+            )
+        return row._replace(trajectory=columns)
+
+
 class GameMeter(Meter):
     """Also counts each agent's return. A step's reward is the mean of the evaluated seats'.
 
@@ -208,6 +264,8 @@ class _WatchedGameMeter(GameMeter, WatchedMeter):
 
 def meter_for(env: Env, condition: Condition, episode: Episode) -> Meter:
     """Returns the cheapest meter that measures all that the condition asks for."""
+    if condition.recording is not None:
+        return RecordingMeter(env, condition, episode)
     kinds = (
         (GameMeter, _WatchedGameMeter) if condition.task.kind == "game" else (Meter, WatchedMeter)
     )

@@ -9,13 +9,13 @@ from typing import Any
 
 from rlgauge.core.global_state import seed_global_generators
 from rlgauge.core.records import Episode, Report, Row
+from rlgauge.core.relay import Relay
 from rlgauge.engines.condition import Condition
 from rlgauge.engines.instances import Loan
 from rlgauge.engines.lanes import Lanes, Rollout
 from rlgauge.engines.queue import Queue
 from rlgauge.engines.reset_options import reset_options
 from rlgauge.engines.width import even_width, most_lanes
-from rlgauge.environments.relay import Relay
 from rlgauge.environments.vectors.base import Vector
 
 

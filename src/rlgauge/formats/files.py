@@ -3,12 +3,13 @@
 import codecs
 import io
 import json
+import os
 import stat
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from rlgauge.core.errors import InputError, describe
 
@@ -37,13 +38,25 @@ def reading(path: Path, remedy: str) -> Iterator[None]:
 
 def read_bytes(path: Path, limit: int) -> bytes:
     """Returns the content of a regular file of at most `limit` bytes."""
-    try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise FormatError("it is not a regular file")
-        if status.st_size > limit:
+    with _opened(path) as file:
+        if os.fstat(file.fileno()).st_size > limit:
             raise FormatError(f"it is larger than the limit of {limit // MIB:,} MiB")
-        return path.read_bytes()
+        return file.read()
+
+
+def read_start(path: Path, count: int) -> bytes:
+    """Returns the first bytes of a regular file."""
+    with _opened(path) as file:
+        return file.read(count)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise FormatError("it is not a regular file")
+        with path.open("rb") as file:
+            yield file
     except OSError as error:
         raise FormatError(str(error.strerror).lower()) from None
 

@@ -40,7 +40,11 @@ def read_table(path: Path, whole_numbers: Collection[str] = ()) -> Table:
         whole_numbers: The lower-case names of columns that hold whole numbers, if they are there.
             They help to find the header, and they make 1,234 unambiguous.
     """
-    content = read_bytes(path, MAX_TABLE_BYTES)
+    return parse_table(read_bytes(path, MAX_TABLE_BYTES), whole_numbers)
+
+
+def parse_table(content: bytes, whole_numbers: Collection[str] = ()) -> Table:
+    """Does the same for a file's content."""
     typed_by_hand = False
     if content.startswith(b"PAR1"):
         table = _parquet(content)

@@ -38,12 +38,15 @@ class Outputs(NamedTuple):
         center: The logits, action values or means, of shape [B, A].
         spread: The size of the noise, if there is any.
         memory: What the next step is to be given, each part of shape [B, ...].
+        scale: An offset and a factor, if something else brings the actions from [-1, 1] to the
+            environment's bounds.
     """
 
     distribution: Distribution
     center: Array
     spread: Array | None = None
     memory: Sequence[Array] = ()
+    scale: tuple[Array, Array] | None = None
 
 
 @dataclass(slots=True)
@@ -97,15 +100,22 @@ class Chooser:
             return None
         return np.stack([np.ones(self._size, bool) if row is None else row for row in rows])
 
-    def choose(self, outputs: Outputs, states: Sequence[State | None], masks: Array | None) -> Any:
-        """Returns the B actions."""
-        distribution, center, spread, _ = outputs
+    def usable(self, outputs: Outputs, masks: Array | None) -> Array:
+        """Returns the center under the masks, unless it is not finite."""
+        distribution, center, spread = outputs[:3]
         # Argmax and clipping would each turn a NaN into a plausible action.
         usable = np.isfinite(center).all() or distribution.is_usable(center)
         if not (usable and (spread is None or np.isfinite(spread).all())):
             raise InputError("The policy's action is not finite")
-        if masks is not None:
-            center = distribution.masked(center, masks)
+        return center if masks is None else distribution.masked(center, masks)
+
+    def choose(self, outputs: Outputs, states: Sequence[State | None], masks: Array | None) -> Any:
+        """Returns the B actions."""
+        distribution, center, spread = (
+            outputs.distribution,
+            self.usable(outputs, masks),
+            outputs.spread,
+        )
         if not self.sampled:
             return distribution.greedy(center)
         for state in states:

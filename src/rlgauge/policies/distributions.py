@@ -16,6 +16,8 @@ from rlgauge.core.errors import InputError
 Array = NDArray[Any]
 #: What a network's second output holds: the log of the deviation, the variance, or nothing.
 Spread = Literal["log", "variance", "none"]
+#: In float32, tanh cannot be told from 1 beyond this.
+_SATURATED = 1 - 1e-6
 
 
 class Distribution:
@@ -40,6 +42,20 @@ class Distribution:
     def masked(self, center: Array, masks: Array) -> Array:
         """Returns outputs under which no illegal action is taken."""
         return center
+
+    def log_prob(
+        self, center: Array, spread: Array | None, actions: Array, bounds: Any
+    ) -> Array | None:
+        """Returns the log of each of B actions' probability or density, if there is such a thing.
+
+        An action at a bound has the whole mass that is clipped to it. One beyond is taken as drawn,
+        before it was clipped. `bounds` are given where something else does the clipping.
+        """
+        return None
+
+    def probabilities(self, center: Array) -> Array:
+        """Returns those of all the actions of a Discrete space, of shape [B, A]."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +100,26 @@ class Categorical(Distribution):
             raise InputError("The policy gives no legal action any chance")
         return center
 
+    def log_prob(self, center: Array, spread: Array | None, actions: Array, bounds: Any) -> Array:
+        """Returns the sum over the choices."""
+        options = (actions - (0 if self.start is None else self.start)).reshape(len(center), -1)
+        rows, pairs = np.arange(len(center)), zip(self.split(center), options.T, strict=True)
+        logs = [_log_softmax(logits)[rows, taken.astype(int)] for logits, taken in pairs]
+        return np.asarray(np.sum(logs, axis=0))
+
+    def probabilities(self, center: Array) -> Array:
+        """Returns the softmax."""
+        return np.asarray(np.exp(_log_softmax(center)))
+
     def split(self, center: Array) -> list[Array]:
         """Returns the columns of each choice."""
         return np.split(center, np.cumsum(self.sizes[:-1], dtype=int), axis=1)
+
+
+def _log_softmax(logits: Array) -> Array:
+    columns = logits.T.astype(np.float64, order="C")  # Reducing over a short last axis is slow.
+    columns -= columns.max(axis=0)
+    return np.asarray((columns - np.log(np.exp(columns).sum(axis=0))).T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +137,17 @@ class EpsilonGreedy(Categorical):
         legal = np.isfinite(center).cumsum(axis=1)
         exploring = (legal > noise[:, None] * legal[:, -1:]).argmax(axis=1)
         return np.where(noise < 0, self.greedy(center), exploring)
+
+    def log_prob(self, center: Array, spread: Array | None, actions: Array, bounds: Any) -> Array:
+        """Returns the logs of the probabilities."""
+        return np.asarray(np.log(self.probabilities(center)[np.arange(len(center)), actions]))
+
+    def probabilities(self, center: Array) -> Array:
+        """Shares epsilon among the legal actions."""
+        legal = np.isfinite(center)
+        chances = self.epsilon * legal / legal.sum(axis=1, keepdims=True)
+        chances[np.arange(len(center)), self.greedy(center)] += 1 - self.epsilon
+        return np.asarray(chances)
 
 
 @dataclass(frozen=True)
@@ -127,6 +171,15 @@ class Bernoulli(Distribution):
     def is_usable(self, center: Array) -> bool:
         """An infinite logit is a certainty."""
         return not np.isnan(center).any()
+
+    def log_prob(self, center: Array, spread: Array | None, actions: Array, bounds: Any) -> Array:
+        """Returns the sum over the switches."""
+        signs = 1.0 - 2 * actions.reshape(center.shape)
+        return np.asarray(-np.logaddexp(0, signs * center).sum(axis=1))
+
+    def probabilities(self, center: Array) -> Array:
+        """Returns those of off and on, for one switch."""
+        return np.asarray(np.exp(-np.logaddexp(0, center * np.array([1.0, -1.0]))))
 
     def masked(self, center: Array, masks: Array) -> Array:
         """A mask has two entries for each switch: whether off is legal, and whether on is."""
@@ -184,3 +237,36 @@ class Gaussian(Distribution):
             return self.greedy(center)
         deviation = np.exp(spread) if self.spread == "log" else np.sqrt(spread)
         return self.greedy(center + deviation * noise)
+
+    def log_prob(
+        self, center: Array, spread: Array | None, actions: Array, bounds: Any
+    ) -> Array | None:
+        """Returns the density in the environment's own scale."""
+        from scipy.special import log_ndtr
+
+        if spread is None:
+            return None
+        logs = (
+            spread.astype(np.float64) if self.spread == "log" else np.log(spread, dtype=float) / 2
+        )
+        values, low, high = actions.reshape(center.shape), self.low.ravel(), self.high.ravel()
+        stretch = 0.0
+        if self.squashed:
+            values, stretch = unsquashed(values, low, high)
+        errors = (values - center) / np.exp(logs)
+        densities = -(errors**2) / 2 - logs - np.log(2 * np.pi) / 2 - stretch
+        if not self.squashed:
+            for edge, sign in ((low, 1), (high, -1)):
+                at = values.astype(edge.dtype) == edge
+                densities[at] = log_ndtr(sign * errors[at])
+        return np.asarray(densities.sum(axis=1))
+
+
+def unsquashed(actions: Array, low: Array, high: Array) -> tuple[Array, Any]:
+    """Undoes tanh and rescaling. Returns the values, and the log of the slope there."""
+    half = (high.astype(np.float64) - low) / 2
+    shares = (actions - low) / half - 1
+    if (outside := np.abs(shares) > 1 + 1e-5).any():
+        raise InputError(f"The action {actions[outside.any(axis=1)][0]} is outside its bounds")
+    shares = shares.clip(-_SATURATED, _SATURATED)
+    return np.arctanh(shares), np.log(half) + np.log1p(-(shares**2))

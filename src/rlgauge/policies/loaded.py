@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlgauge.core.protocols import Agent
+from rlgauge.core.protocols import Agent, Spaces
 from rlgauge.core.records import Reproducibility, RunWarning
+from rlgauge.policies.held import Held
 from rlgauge.policies.network import Normalizer
 
 
@@ -45,6 +46,8 @@ class LoadedPolicy:
         normalizers: The frozen statistics in it.
         files: The paths of its side files by their roles, for the record.
         env: The environment that it was trained on.
+        spaces: Those that it records itself, for where there is no environment to ask.
+        likelihood: The user's object, if it has a `log_prob(observations, actions)`.
         warnings: Doubts about whether it is whole.
     """
 
@@ -61,4 +64,6 @@ class LoadedPolicy:
     normalizers: tuple[Normalizer, ...] = ()
     files: Mapping[str, str] = field(default_factory=dict)
     env: TrainingEnv | None = None
+    spaces: Spaces | None = None
+    likelihood: Held | None = None
     warnings: tuple[RunWarning, ...] = ()

@@ -39,7 +39,10 @@ class ModelPolicy:
 
     Attributes:
         doubts: What was noticed while the model was tried out.
+        outputs: How many numbers it gave then for a row.
     """
+
+    outputs = 0
 
     def __init__(
         self,

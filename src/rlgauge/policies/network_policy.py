@@ -126,7 +126,7 @@ class _GraphModel(Model):
         noise = self._agent.network.distribution.noise(generator, _PROBE_ROWS)
 
         def bits(rows: slice) -> list[list[bytes]]:
-            distribution, center, spread, memory = self._run([part[rows] for part in inputs])
+            distribution, center, spread, memory, _ = self._run([part[rows] for part in inputs])
             actions = (
                 distribution.sample(center, spread, noise[rows])
                 if self._agent.sampled

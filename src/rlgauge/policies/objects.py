@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from rlgauge.core.errors import BARE_WEIGHTS, InputError, describe, holds_tensors
+from rlgauge.core.protocols import Policy, Spaces
 from rlgauge.core.references import Reference
+from rlgauge.policies.agents import BareAgent
 from rlgauge.policies.callables import METHODS, load_callable, method_of
 from rlgauge.policies.held import Held
 from rlgauge.policies.loaded import LoadedPolicy
@@ -62,6 +64,19 @@ def load_object(held: Held, label: str, spec: PolicySpec) -> LoadedPolicy:
         from rlgauge.policies.rllib.loader import load_rllib
 
         return load_rllib(value, spec)
+    if callable(getattr(value, "log_prob", None)) and not is_module(value):
+        acts = callable(value) or method_of(value)
+        loaded = (
+            _load_own(held, label, spec)
+            if acts
+            else LoadedPolicy(_CannotAct(), {"kind": "log_prob"})
+        )
+        return replace(loaded, likelihood=held)
+    return _load_own(held, label, spec)
+
+
+def _load_own(held: Held, label: str, spec: PolicySpec) -> LoadedPolicy:
+    value = held.value
     if implements_policy(value) and hasattr(value, "batching"):
         return load_implementation(held, spec)
     if is_program(value) or (is_module(value) and not method_of(value)):
@@ -71,6 +86,11 @@ def load_object(held: Held, label: str, spec: PolicySpec) -> LoadedPolicy:
     return load_callable(held, label, spec)
 
 
+class _CannotAct(BareAgent):
+    def build(self, spaces: Spaces) -> Policy:
+        raise InputError("It has only `log_prob`, which serves for `estimate`. Give it an `act`.")
+
+
 def _is_class_of_policies(value: Any) -> bool:
-    names = {"__call__", *METHODS}
+    names = {"__call__", "log_prob", *METHODS}
     return isinstance(value, type) and any(names & vars(base).keys() for base in value.__mro__)

@@ -52,7 +52,7 @@ class RandomPolicy:
     def __init__(self, space: Space, masking: Masking) -> None:
         self._space = space
         self._chooser = Chooser(space, True, masking)
-        self._has_met_masks = False
+        self.masking, self._has_met_masks = self._chooser.masking, False
         self._is_uniform_box = (
             type(space) is kinds.Box
             and np.issubdtype(space.dtype, np.floating)

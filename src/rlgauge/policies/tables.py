@@ -71,8 +71,15 @@ def load_table(table: Array, spec: PolicySpec) -> LoadedPolicy:
         {"kind": "table", "table": plain(table), "outputs": meaning, "actions": spec.actions}
         | {"masks": obeys},
         name="table",
+        spaces=_own_spaces(table, meaning),
         uses=frozenset(["outputs"]),
     )
+
+
+def _own_spaces(table: Array, meaning: str) -> Spaces:
+    states = list(table.shape if meaning == "actions" else table.shape[:-1])
+    observation = kinds.Discrete(states[0]) if len(states) == 1 else kinds.MultiDiscrete(states)
+    return Spaces(observation, None if meaning == "actions" else kinds.Discrete(table.shape[-1]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -87,6 +87,7 @@ def tried_out(
                 continue
             doubts = _doubts(*found, chooser, remembers) + [_MIXES] * mixes
             policy = ModelPolicy(model, space, chooser, found[0], doubts)
+            policy.outputs = found[1].center[0].size
             return policy if found[0] == "opaque" else FixedRows(policy, width)
     if not faults:
         raise InputError("Its rows depend on one another. Export it in evaluation mode.")

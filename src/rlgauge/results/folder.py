@@ -41,7 +41,7 @@ def read_folder(folder: Path) -> tuple[Manifest, RowStore]:
             else f"There is no folder {folder}"
         )
         raise InputError(f"{found}. Give the folder that a run was saved in with `out`.")
-    manifest = _read_manifest(folder / MANIFEST)
+    manifest = read_manifest(folder)
     store = RowStore()
     with ExitStack() as files:
         # Opened first: if the writer ends now, its rows are in this file or in the new Parquet.
@@ -58,8 +58,9 @@ def read_folder(folder: Path) -> tuple[Manifest, RowStore]:
     return manifest, store
 
 
-def _read_manifest(path: Path) -> Manifest:
-    with reading(path, _REMEDY):
+def read_manifest(folder: Path) -> Manifest:
+    """Reads what a run is of."""
+    with reading(path := folder / MANIFEST, _REMEDY):
         content = parse_json(read_bytes(path, MAX_MANIFEST_BYTES))
         if not (isinstance(content, dict) and content.get("format") == "rlgauge-run"):
             raise InputError(f"{path} was not written by rlgauge. Give another folder.")
@@ -156,7 +157,7 @@ class FolderWriter:
                 "Give another folder as `out`."
             )
         self._lock = FileLock(folder / LOCK, timeout=0, thread_local=False)
-        with self._saving():
+        with self.saving():
             folder.mkdir(parents=True, exist_ok=True)
             try:
                 self._lock.acquire()
@@ -178,7 +179,7 @@ class FolderWriter:
 
     def append(self, entry: Entry) -> None:
         """Adds rows to the journal."""
-        with self._saving():
+        with self.saving():
             self._journal.append(entry)
 
     def compact(self, manifest: Manifest, store: RowStore) -> None:
@@ -196,7 +197,7 @@ class FolderWriter:
             EPISODES,
             lambda file: pq.write_table(table, file, row_group_size=2**17, compression="zstd"),
         )
-        with self._saving():
+        with self.saving():
             self._journal.close()
             (self.folder / JOURNAL).unlink(missing_ok=True)
 
@@ -206,11 +207,12 @@ class FolderWriter:
         self._lock.release()
 
     def _replace(self, name: str, write: Callable[[BinaryIO], object]) -> None:
-        with self._saving(), replacing(self.folder / name) as file:
+        with self.saving(), replacing(self.folder / name) as file:
             write(file)
 
     @contextmanager
-    def _saving(self) -> Iterator[None]:
+    def saving(self) -> Iterator[None]:
+        """Turns the block's OSError into a StoreError."""
         try:
             yield
         except OSError as error:

@@ -54,8 +54,8 @@ def render(
         blocks = _matrix(manifest, summaries)
     blocks += _cross_play(manifest, matchups)
     if len(manifest.conditions) == 1:
-        blocks.insert(0, _wrapped(title(manifest)))
-    blocks.append("\n".join(map(_wrapped, notes(manifest, summaries, detailed))))
+        blocks.insert(0, wrapped(title(manifest)))
+    blocks.append("\n".join(map(wrapped, notes(manifest, summaries, detailed))))
     return "\n\n".join(blocks + warning_blocks(warnings))
 
 
@@ -83,7 +83,7 @@ def _matrix(manifest: Manifest, summaries: Sequence[Summary]) -> list[str]:
     legend = f"Mean return +/- the longer side of its {manifest.confidence * 100:g}% interval"
     legend += f", for each {across}" + f" {one_line(shared)}..." * bool(shared) + "." * (not shared)
     tables = (list(map(list, zip(*columns, strict=True))) for columns in blocks)
-    return [_wrapped(legend), *(aligned(Grid(header, rows, 1)) for header, *rows in tables)]
+    return [wrapped(legend), *(aligned(Grid(header, rows, 1)) for header, *rows in tables)]
 
 
 def _cross_play(manifest: Manifest, matchups: Sequence[Matchup]) -> list[str]:
@@ -103,14 +103,14 @@ def _cross_play(manifest: Manifest, matchups: Sequence[Matchup]) -> list[str]:
         legend = (
             f"Cross-play{where}: each row's mean return against each column, over both seatings."
         )
-        blocks += [_wrapped(legend), aligned(Grid(["policy", *map(one_line, names)], rows, 1))]
+        blocks += [wrapped(legend), aligned(Grid(["policy", *map(one_line, names)], rows, 1))]
     return blocks
 
 
 def _mean_and_margin(s: Summary | Matchup, scale: float) -> str:
-    text = _number(s.mean, scale) + "*" * s.incomplete
+    text = number_text(s.mean, scale) + "*" * s.incomplete
     if s.mean is not None and s.ci_low is not None and s.ci_high is not None:
-        text += f" +/-{_number(max(s.mean - s.ci_low, s.ci_high - s.mean), scale)}"
+        text += f" +/-{number_text(max(s.mean - s.ci_low, s.ci_high - s.mean), scale)}"
     return text + (f" ({s.failed:,} failed)" if isinstance(s, Summary) and s.failed else "")
 
 
@@ -141,13 +141,13 @@ def grids(manifest: Manifest, summaries: Sequence[Summary], detailed: bool) -> l
         return Grid([*labels, *columns], rows, len(labels))
 
     def figure(pick: Callable[[Summary], float | None]) -> Callable[[Summary], str]:
-        return lambda s: _number(pick(s), _scale(s))
+        return lambda s: number_text(pick(s), _scale(s))
 
     means: dict[str, Callable[[Summary], str]] = {
         "episodes": lambda s: f"{s.episodes:,}" + f"/{s.planned:,}" * (s.episodes < s.planned),
         "failed": lambda s: f"{s.failed:,}",
-        "mean": lambda s: _number(s.mean, _scale(s)) + "*" * s.incomplete,
-        interval: lambda s: _interval(s.ci_low, s.ci_high, _scale(s)),
+        "mean": lambda s: number_text(s.mean, _scale(s)) + "*" * s.incomplete,
+        interval: lambda s: interval_text(s.ci_low, s.ci_high, _scale(s)),
         "length": lambda s: "-" if s.mean_length is None else f"{s.mean_length:,.1f}",
     }
     if any(s.success_rate is not None for s in summaries):
@@ -230,7 +230,7 @@ def notes(manifest: Manifest, summaries: Sequence[Summary], detailed: bool) -> l
 
 def warning_blocks(warnings: Sequence[RunWarning]) -> list[str]:
     """Returns the warnings, wrapped to the terminal."""
-    return [_wrapped(text, "  ") for text in warning_lines(warnings)]
+    return [wrapped(text, "  ") for text in warning_lines(warnings)]
 
 
 def warning_lines(warnings: Sequence[RunWarning]) -> list[str]:
@@ -252,14 +252,19 @@ def _metric_row(name: str, value: Estimate) -> list[str]:
         ends = f"[{_percent(value.ci_low)}, {_percent(value.ci_high)}]"
         return [label, count, _percent(value.mean), ends]
     scale = max(abs(end or 0) for end in (value.mean, value.ci_low, value.ci_high))
-    return [label, count, _number(value.mean, scale), _interval(value.ci_low, value.ci_high, scale)]
+    return [
+        label,
+        count,
+        number_text(value.mean, scale),
+        interval_text(value.ci_low, value.ci_high, scale),
+    ]
 
 
 def _scale(summary: Summary) -> float:
     return max(abs(summary.min or 0), abs(summary.max or 0))
 
 
-def _number(value: float | None, scale: float) -> str:
+def number_text(value: float | None, scale: float) -> str:
     """Writes a value with the decimals that give `scale` four digits."""
     if value is None:
         return "-"
@@ -269,8 +274,9 @@ def _number(value: float | None, scale: float) -> str:
     return f"{value:z,.{decimals}f}"
 
 
-def _interval(low: float | None, high: float | None, scale: float) -> str:
-    return "-" if low is None else f"[{_number(low, scale)}, {_number(high, scale)}]"
+def interval_text(low: float | None, high: float | None, scale: float) -> str:
+    """Writes an interval likewise."""
+    return "-" if low is None else f"[{number_text(low, scale)}, {number_text(high, scale)}]"
 
 
 def _percent(rate: float | None) -> str:
@@ -298,7 +304,8 @@ def _width() -> int:
     return max(40, shutil.get_terminal_size((120, 24)).columns)
 
 
-def _wrapped(text: str, indent: str = "") -> str:
+def wrapped(text: str, indent: str = "") -> str:
+    """Wraps a paragraph to the terminal."""
     return textwrap.fill(
         printable(text),
         min(100, _width()),

@@ -14,13 +14,30 @@ from rlgauge.runner.plan import make_plan
 from rlgauge.runner.session import run_suite
 from rlgauge.suite.fields import SettingsError
 from rlgauge.suite.files import SuiteFile
-from rlgauge.suite.options import Options
+from rlgauge.suite.options import Options, SharedOptions
 from rlgauge.suite.overrides import overridden
 from rlgauge.suite.specs import Suite
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 
+def with_options(model: type[SharedOptions]) -> Callable[[F], F]:
+    """Spells a function's `**options` out, for `help` and for completion in notebooks."""
+
+    def decorate(function: F) -> F:
+        *named, _ = (signature := inspect.signature(function)).parameters.values()
+        keywords = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default)
+            for name, field in model.model_fields.items()
+        ]
+        function.__signature__ = signature.replace(parameters=named + keywords)  # type: ignore[attr-defined]
+        return function
+
+    return decorate
+
+
+@with_options(Options)
 def evaluate(policy: Any, env: Any = None, **options: Any) -> Results:
     """Runs a policy, or several, on an environment.
 
@@ -77,16 +94,3 @@ def with_suite_file(file: SuiteFile, action: Callable[[Suite], T]) -> T:
         return action(suite)
     except SettingsError as error:
         raise file.explain(error) from error.__cause__
-
-
-def _with_options(signature: inspect.Signature) -> inspect.Signature:
-    """Spells `**options` out, for `help` and for completion in notebooks."""
-    *named, _ = signature.parameters.values()
-    keywords = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default)
-        for name, field in Options.model_fields.items()
-    ]
-    return signature.replace(parameters=named + keywords)
-
-
-evaluate.__signature__ = _with_options(inspect.signature(evaluate))  # type: ignore[attr-defined]

@@ -27,6 +27,7 @@ from rlgauge.executors.workspace import Parcel
 from rlgauge.metrics.measures import Measures
 from rlgauge.policies.loaded import TrainingEnv
 from rlgauge.results.manifest import ConditionRecord
+from rlgauge.runner.recording import recording_facts
 from rlgauge.suite.expansion import GridPoint
 from rlgauge.suite.fields import Location
 from rlgauge.suite.specs import ConditionSpec, Suite
@@ -104,6 +105,7 @@ class ConditionPlanner:
                 "reset_options": plain(spec.reset_options),
                 "max_steps": max_steps,
                 "slots": task.slots,
+                "record": self._suite.record or None,
                 "reuse_envs": task.lifetime == "reused" or None,
                 **measures.describe(),
             }
@@ -125,7 +127,11 @@ class ConditionPlanner:
                 warnings=warnings + noted,
             )
             cut = DEFAULT_STEP_CAP if record.default_cap else max_steps
-            condition = Condition(key, task, cut, measures, spec.reset_options)
+            limit = None if record.default_cap else record.step_limit
+            facts = recording_facts(task, task.view(probe), limit) if self._suite.record else None
+            condition = Condition(
+                key, task, cut, measures, spec.reset_options, facts and facts | {"limit": own_limit}
+            )
             modules = [type(layer).__module__ for layer in layers(probe)]
             modules += [task.source.name.partition(":")[0]] * isinstance(probe, Pool)
             names = _names(point, entry, task)

@@ -11,10 +11,9 @@ from rlgauge.core.records import Episode, Failure, Report, Row, RunWarning
 from rlgauge.core.text import counted, listing, shorten
 from rlgauge.engines.width import MAX_AUTO_LANES
 from rlgauge.executors.protocol import Ended, Executor, Message
-from rlgauge.results.journal import Entry
-from rlgauge.results.rows import columns_of
 from rlgauge.runner.job import RolloutJob
 from rlgauge.runner.plan import Cell, Plan
+from rlgauge.runner.recording import annotation_of
 from rlgauge.runner.scheduler import Assignment, Scheduler
 from rlgauge.runner.stopping import FailureWatch
 
@@ -34,7 +33,7 @@ class Driver:
     plan: Plan
     scheduler: Scheduler
     watch: FailureWatch
-    save: Callable[[Entry], None]
+    save: Callable[[Cell, list[Row]], None]
     sink: Sink
 
     def __post_init__(self) -> None:
@@ -110,6 +109,7 @@ class Driver:
             foreign_adapter=policy.loaded.foreign_adapter,
             retry=self._retry,
             traceable=assignment.traceable,
+            annotation=annotation_of(policy.loaded) if self.plan.options.record else None,
         )
 
     def _receive(self, assignment: Assignment, report: Report, crashed: bool = False) -> None:
@@ -119,7 +119,7 @@ class Driver:
             by_condition.setdefault(row.episode.condition, []).append(row)
         for condition, rows in by_condition.items():
             cell = assignment.cells[condition]
-            self.save(Entry(cell.key, columns_of(rows), sum(row.seconds for row in rows)))
+            self.save(cell, rows)
             for hopeless in self.watch.hopeless(cell, rows, crashed):
                 self.scheduler.abandon(hopeless)
                 self._gave_up = self._must_cancel = True

@@ -1,7 +1,10 @@
 """The work that is sent to a worker."""
 
 from collections.abc import Hashable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from rlgauge.core.errors import InputError, describe
 from rlgauge.core.protocols import Agent, Policy, Spaces
@@ -12,6 +15,7 @@ from rlgauge.engines.isolation import run_episodes
 from rlgauge.engines.lanes import Rollout
 from rlgauge.executors.workspace import Parcel, Workspace
 from rlgauge.policies.agents import entered
+from rlgauge.runner.recording import Annotator
 
 #: How many loaded policies and conditions a worker keeps.
 KEPT_POLICIES, KEPT_CONDITIONS = 4, 64
@@ -24,6 +28,7 @@ class RolloutJob:
     Attributes:
         key: Identifies the running policy: the agent, and the spaces that it is built for.
         conditions: The hash and the parcel of each, by its position in the run.
+        annotation: How to add probabilities to recorded steps, if that can be done.
     """
 
     key: Hashable
@@ -35,6 +40,7 @@ class RolloutJob:
     foreign_adapter: bool
     retry: bool
     traceable: bool
+    annotation: tuple[bool, Any] | None = None
 
     def __call__(self, workspace: Workspace) -> Iterator[Report]:
         """Runs the episodes. The first report says only that loading is over."""
@@ -57,9 +63,18 @@ class RolloutJob:
         instances = workspace.get("instances", None, Instances, keep=1)
         settings = self.lanes, self.foreign_adapter, self.retry, self.traceable
         with entered(policy):
-            yield from run_episodes(
-                Rollout(agent, policy, conditions, instances, *settings), self.episodes
-            )
+            rollout = Rollout(agent, policy, conditions, instances, *settings)
+            with closing(run_episodes(rollout, self.episodes)) as reports:
+                for report in reports:
+                    for at in {row.episode.condition for row in report.rows if self.annotation}:
+                        make = partial(
+                            Annotator, agent, conditions[at].recording, *self.annotation or ()
+                        )
+                        annotate = workspace.get(
+                            "annotators", (self.key, conditions[at].key), make, KEPT_CONDITIONS
+                        )
+                        annotate([row for row in report.rows if row.episode.condition == at])
+                    yield report
 
     def _load(self) -> tuple[Agent, Policy]:
         agent = self.agent.open()

@@ -6,12 +6,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rlgauge.core.records import RunWarning
+from rlgauge.core.records import Row, RunWarning
+from rlgauge.results import trajectories
 from rlgauge.results.folder import FolderWriter, read_folder
 from rlgauge.results.journal import Entry
 from rlgauge.results.manifest import CellKey
 from rlgauge.results.results import Results, results_of
-from rlgauge.results.rows import RowStore, is_null, numbers
+from rlgauge.results.rows import RowStore, columns_of, is_null, numbers
 from rlgauge.runner.plan import Cell, Plan
 from rlgauge.runner.resume import resume
 
@@ -55,8 +56,15 @@ class Ledger:
         """Returns the cells that hold an ok episode."""
         return {c.key for c in self._plan.cells if self._store.table(c.key)["error"].null_count}
 
-    def save(self, entry: Entry) -> None:
-        """Keeps some rows."""
+    def save(self, cell: Cell, rows: list[Row]) -> None:
+        """Keeps some rows. Their steps go first, so that no saved row lacks them."""
+        entry = Entry(cell.key, columns_of(rows), sum(row.seconds for row in rows))
+        if self._writer and (facts := self._plan.conditions[cell.condition].condition.recording):
+            with self._writer.saving():
+                stated = {key: value for key, value in facts.items() if key != "spaces"}
+                trajectories.save_part(
+                    trajectories.folder_of(self._writer.folder, cell.key), rows, stated
+                )
         self._store.add(*entry)  # First, since `finish` replaces the journal with what is here.
         if self._writer:
             self._writer.append(entry)
@@ -69,4 +77,12 @@ class Ledger:
         if self._writer:
             self._writer.compact(manifest, self._store)
             self._writer.write_manifest(manifest)
+            for cell in self._plan.cells if self._plan.options.record else ():
+                table = self._store.table(cell.key)
+                starts = (
+                    numbers(table, n)[is_null(table, "error")].tolist() for n in ("episode", "seed")
+                )
+                with self._writer.saving():
+                    folder = trajectories.folder_of(self._writer.folder, cell.key)
+                    trajectories.compact(folder, set(zip(*starts, strict=True)))
         return results_of(manifest.restricted(self._plan.manifest.cells), self._store, True)

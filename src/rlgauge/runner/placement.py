@@ -5,6 +5,7 @@ from rlgauge.engines.lanes import REPORT_INTERVAL
 from rlgauge.executors.in_process import InProcessExecutor
 from rlgauge.executors.protocol import Executor
 from rlgauge.runner.plan import Plan
+from rlgauge.suite.options import SharedOptions
 
 _IN_PROCESS = "set `workers` to 0"
 
@@ -21,8 +22,14 @@ def open_executor(plan: Plan) -> Executor:
             f"which workers cannot share. Give its id or a factory of new ones, or {_IN_PROCESS}."
         )
     _require_portable(plan)
+    return executor_for(options, options.timeout and options.timeout + 2 * REPORT_INTERVAL)
+
+
+def executor_for(options: SharedOptions, silence: float | None = None) -> Executor:
+    """Returns the executor that some options name."""
+    if options.executor != "ray" and options.workers == 0:
+        return InProcessExecutor()
     workers = None if options.workers == "auto" else options.workers
-    silence = options.timeout and options.timeout + 2 * REPORT_INTERVAL
     if options.executor == "processes":
         from rlgauge.executors.processes import ProcessExecutor, usable_cores
 

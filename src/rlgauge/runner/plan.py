@@ -19,6 +19,7 @@ from rlgauge.runner.fit import Fit, try_fit
 from rlgauge.runner.lineup_plans import Seating, line_up, members_of
 from rlgauge.runner.names import distinct_names
 from rlgauge.runner.policy_plans import PolicyPlan, plan_policy
+from rlgauge.runner.recording import recording_doubts
 from rlgauge.runner.software import machine, package_versions
 from rlgauge.suite import expansion
 from rlgauge.suite.fields import Fault, Location, SettingsError
@@ -144,6 +145,7 @@ def make_plan(suite: Suite) -> Plan:
         if key not in cells or len(starts) > len(cells[key].starts):
             cells[key] = Cell(row, column, key, fit.spaces, spaces_key(fit.spaces), starts, numbers)
         policy, condition = policy_names[row], condition_names[column]
+        doubts = fit.doubts + (recording_doubts(policies[row].loaded) if suite.record else [])
         records.append(
             CellRecord(
                 policy=policy,
@@ -151,7 +153,7 @@ def make_plan(suite: Suite) -> Plan:
                 episodes=len(starts),
                 first=first,
                 stride=shards,
-                warnings=[_worded(policy, condition, doubt) for doubt in fit.doubts],
+                warnings=[_worded(policy, condition, doubt) for doubt in doubts],
                 protocol=fit.protocol,
                 seats=fit.seats,
             )

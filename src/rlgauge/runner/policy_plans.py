@@ -13,7 +13,8 @@ from rlgauge.policies.loading import load_policy
 from rlgauge.results.manifest import PolicyRecord
 from rlgauge.runner.names import path_names
 from rlgauge.suite.fields import Location
-from rlgauge.suite.specs import PolicySpec, Suite
+from rlgauge.suite.options import SharedOptions
+from rlgauge.suite.specs import PolicySpec
 
 _INHERITED = (
     *("actions", "normalizer", "side_files", "frame_stack", "masks", "outputs"),
@@ -45,7 +46,11 @@ class PolicyPlan:
 
 
 def plan_policy(
-    spec: PolicySpec, name: str | None, location: Location, suite: Suite, identifier: Identifier
+    spec: PolicySpec,
+    name: str | None,
+    location: Location,
+    suite: SharedOptions,
+    identifier: Identifier,
 ) -> PolicyPlan:
     """Loads a policy, with the suite's defaults. A pattern gives `name`."""
     defaults = {key: getattr(suite, key) for key in _INHERITED} | {

@@ -53,7 +53,7 @@ def expand_policy(spec: PolicySpec) -> list[tuple[PolicySpec, str | None]]:
     fixed = _WILDCARD.split(re.sub(r"\[[\[*?]\]", "_", pattern))[0]  # Those are escapes.
     policies: list[tuple[PolicySpec, str | None]] = []
     for match in sorted(matched, key=lambda match: natural_key(match[0])):
-        name = match[0].split("/", fixed.count("/"))[-1].removesuffix(".zip")
+        name = match[0].split("/", fixed.count("/"))[-1].removesuffix(".zip").removesuffix(".npy")
         labels = {k: v for k, v in match.groupdict().items() if getattr(spec, k) is None}
         settings = {**dict(spec), **labels, "source": Path(match[0])}
         policies.append(

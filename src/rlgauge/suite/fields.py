@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from rlgauge.core.errors import InputError, suggest
@@ -23,11 +23,13 @@ class Flag:
         group: Its heading in the help.
         metavar: What stands for its value there.
         form: One value, several, KEY=VALUE pairs, or none.
+        name: The flag's, if it is not the option's.
     """
 
     group: str
     metavar: str = ""
     form: Literal["one", "many", "pairs", "switch"] = "one"
+    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -150,6 +152,12 @@ def _device(value: Any) -> Any:
     return str(value)
 
 
+def _bounds(value: tuple[float, float] | None) -> Any:
+    if value and not value[0] < value[1]:
+        raise ValueError("It should be the least return and then the most.")
+    return value
+
+
 def _text_keys(value: Any) -> Any:
     return {} if value is None else dict(value) if isinstance(value, Mapping) else value
 
@@ -160,6 +168,7 @@ Actions = Literal["greedy", "sampled"]
 CodeList = Annotated[list[Any], BeforeValidator(as_list)]
 Keywords = Annotated[dict[str, Any], BeforeValidator(_text_keys)]
 NormalizerChoice = Annotated[Any, BeforeValidator(_path_or_false)]
+Bounds = Annotated[tuple[float, float] | None, AfterValidator(_bounds)]
 Device = Annotated[str, BeforeValidator(_device)]
 Masks = Annotated[Literal["auto", "on", "off"], BeforeValidator(_switch)]
 Meaning = Literal["auto", "actions", "logits", "probabilities"]

@@ -75,7 +75,72 @@ Seeds = Annotated[
 ]
 
 
-class Options(Settings):
+class SharedOptions(Settings):
+    """What rollouts and estimates from logs have in common."""
+
+    actions: Annotated[Actions, Flag(_POLICY, "greedy|sampled")] = "greedy"
+    """Take the likeliest action, or draw one from the policy's distribution."""
+
+    policy_wrappers: Annotated[CodeList, Flag(_POLICY, "CODE", "many")] = []
+    """Wrappers that the policy was trained behind, innermost first. They never change a reward."""
+
+    normalizer: Annotated[NormalizerChoice, Flag(_POLICY, "FILE|none")] = None
+    """A network's VecNormalize or its file, or `none`. By default a checkpoint's own is found."""
+
+    frame_stack: Annotated[Size | None, Flag(_POLICY, "N")] = None
+    """The frames that an SB3 checkpoint's VecFrameStack joined, if no side file says so."""
+
+    side_files: Annotated[Path | None, Flag(_POLICY, "DIR")] = None
+    """The folder with a checkpoint's `config.yml`, `args.yml` and normalizer, if not beside it."""
+
+    masks: Annotated[Masks, Flag(_POLICY, "auto|on|off")] = "auto"
+    """Obey action masks. Under `auto`, all do but tables and checkpoints trained without them."""
+
+    outputs: Annotated[Meaning, Flag(_POLICY, "KIND")] = "auto"
+    """What a torch module, an ONNX file or a table gives: actions, logits or probabilities."""
+
+    device: Annotated[Device, Flag(_POLICY, "auto|cpu|cuda")] = "auto"
+    """Where a network runs. `auto` takes a GPU for one of a million parameters or more."""
+
+    batch_width: Annotated[Size | None, Flag(_POLICY, "N")] = None
+    """The rows in each call of a torch, ONNX or RLlib network: 32, or 8 for a large one."""
+
+    trust: Annotated[bool, Flag(_POLICY, form="switch")] = False
+    """Run the code in checkpoints and side files: pickles, TorchScript, custom classes."""
+
+    version: str | None = None
+    """Identifies objects in memory, which cannot be hashed, so that a run with them can resume."""
+
+    confidence: Annotated[float, Field(gt=0, lt=1), Flag(_MEASURES, "P")] = 0.95
+    """The level of every interval."""
+
+    workers: Annotated[
+        int | Literal["auto"], BeforeValidator(_workers), Flag(_RUNNING, "N|auto")
+    ] = 0
+    """Worker processes. 0 is the calling process, and `auto` is one for each usable core."""
+
+    executor: Annotated[Literal["processes", "ray"], Flag(_CLUSTER, "processes|ray")] = "processes"
+    """Where workers run. On Ray, `workers` of 0 or `auto` means as many as the cluster fits."""
+
+    address: Annotated[str | None, Flag(_CLUSTER, "HOST:PORT")] = None
+    """The Ray cluster. By default the one that RAY_ADDRESS names, or the one on this machine."""
+
+    worker_cpus: Annotated[float, Field(gt=0), Flag(_CLUSTER, "N")] = 1.0
+    """The CPUs that each Ray worker reserves."""
+
+    worker_gpus: Annotated[float, Field(ge=0), Flag(_CLUSTER, "N")] = 0.0
+    """The GPUs that each Ray worker reserves."""
+
+    @model_validator(mode="after")
+    def _check_cluster(self) -> Self:
+        if self.executor != "ray" and (self.address or self.worker_gpus or self.worker_cpus != 1):
+            raise ValueError(
+                "`address`, `worker_cpus` and `worker_gpus` are for Ray. Set `executor` to ray."
+            )
+        return self
+
+
+class Options(SharedOptions):
     """How to evaluate."""
 
     episodes: Annotated[Count | None, Flag(_EPISODES, "N")] = None
@@ -108,36 +173,6 @@ class Options(Settings):
     reuse_envs: Annotated[bool, Flag(_CONDITION, form="switch")] = False
     """Reuse instances of an environment that is costly to make and that `reset` fully clears."""
 
-    actions: Annotated[Actions, Flag(_POLICY, "greedy|sampled")] = "greedy"
-    """Take the likeliest action, or draw one from the policy's distribution."""
-
-    policy_wrappers: Annotated[CodeList, Flag(_POLICY, "CODE", "many")] = []
-    """Wrappers that the policy was trained behind, innermost first. They never change a reward."""
-
-    normalizer: Annotated[NormalizerChoice, Flag(_POLICY, "FILE|none")] = None
-    """A network's VecNormalize or its file, or `none`. By default a checkpoint's own is found."""
-
-    frame_stack: Annotated[Size | None, Flag(_POLICY, "N")] = None
-    """The frames that an SB3 checkpoint's VecFrameStack joined, if no side file says so."""
-
-    side_files: Annotated[Path | None, Flag(_POLICY, "DIR")] = None
-    """The folder with a checkpoint's `config.yml`, `args.yml` and normalizer, if not beside it."""
-
-    masks: Annotated[Masks, Flag(_POLICY, "auto|on|off")] = "auto"
-    """Obey action masks. Under `auto`, all do but tables and checkpoints trained without them."""
-
-    outputs: Annotated[Meaning, Flag(_POLICY, "KIND")] = "auto"
-    """What a torch module, an ONNX file or a table gives: actions, logits or probabilities."""
-
-    device: Annotated[Device, Flag(_POLICY, "auto|cpu|cuda")] = "auto"
-    """Where a network runs. `auto` takes a GPU for one of a million parameters or more."""
-
-    batch_width: Annotated[Size | None, Flag(_POLICY, "N")] = None
-    """The rows in each call of a torch, ONNX or RLlib network: 32, or 8 for a large one."""
-
-    trust: Annotated[bool, Flag(_POLICY, form="switch")] = False
-    """Run the code in checkpoints and side files: pickles, TorchScript, custom classes."""
-
     cross_play: Annotated[bool, Flag(_AGENTS, form="switch")] = False
     """In a game, play every pair of the policies against each other, in both seatings."""
 
@@ -153,28 +188,8 @@ class Options(Settings):
     success_key: Annotated[str | None, Flag(_MEASURES, "KEY")] = None
     """The info key that reports success. By default `is_success` or `success`."""
 
-    confidence: Annotated[float, Field(gt=0, lt=1), Flag(_MEASURES, "P")] = 0.95
-    """The level of every interval."""
-
     failure_return: Annotated[float | None, Flag(_MEASURES, "R")] = None
     """The return that a failed episode counts as. Without it the mean is marked incomplete."""
-
-    workers: Annotated[
-        int | Literal["auto"], BeforeValidator(_workers), Flag(_RUNNING, "N|auto")
-    ] = 0
-    """Worker processes. 0 is the calling process, and `auto` is one for each usable core."""
-
-    executor: Annotated[Literal["processes", "ray"], Flag(_CLUSTER, "processes|ray")] = "processes"
-    """Where workers run. On Ray, `workers` of 0 or `auto` means as many as the cluster fits."""
-
-    address: Annotated[str | None, Flag(_CLUSTER, "HOST:PORT")] = None
-    """The Ray cluster. By default the one that RAY_ADDRESS names, or the one on this machine."""
-
-    worker_cpus: Annotated[float, Field(gt=0), Flag(_CLUSTER, "N")] = 1.0
-    """The CPUs that each Ray worker reserves."""
-
-    worker_gpus: Annotated[float, Field(ge=0), Flag(_CLUSTER, "N")] = 0.0
-    """The GPUs that each Ray worker reserves."""
 
     shard: Annotated[str | None, AfterValidator(_shard), Flag(_CLUSTER, "I/N")] = None
     """Run only part I of N, counted from 0 or from 1. `rlgauge merge` joins the folders."""
@@ -191,11 +206,11 @@ class Options(Settings):
     out: Annotated[Path | None, Flag(_OUTPUT, "DIR")] = None
     """The run folder. Episodes that it already holds are not run again."""
 
+    record: Annotated[bool, Flag(_OUTPUT, form="switch")] = False
+    """Also save every step, with its action's probability, as a log for `offline`. Needs `out`."""
+
     replace: Annotated[bool, Flag(_OUTPUT, form="switch")] = False
     """Discard the stored episodes of a policy or condition that has changed under its name."""
-
-    version: str | None = None
-    """Identifies objects in memory, which cannot be hashed, so that a run with them can resume."""
 
     progress: Annotated[bool, Flag(_OUTPUT, form="switch")] = False
     """Show progress on stderr."""
@@ -207,10 +222,8 @@ class Options(Settings):
                 f"{self.episodes:,} episodes were asked for, but only {len(self.seeds):,} seeds "
                 "were given. Give more seeds, or leave `episodes` out."
             )
-        if self.executor != "ray" and (self.address or self.worker_gpus or self.worker_cpus != 1):
-            raise ValueError(
-                "`address`, `worker_cpus` and `worker_gpus` are for Ray. Set `executor` to ray."
-            )
+        if self.record and not self.out:
+            raise ValueError("`record` needs a run folder to write to. Set `out`.")
         if self.timeout is not None and self.workers == 0 and self.executor != "ray":
             raise ValueError(
                 "`timeout` needs workers, because the calling process cannot end its own hung "

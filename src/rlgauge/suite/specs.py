@@ -160,7 +160,8 @@ def _entries(value: Any, kind: type[Settings], main_key: str) -> list[Any]:
     return [spelled_out(entry) for entry in as_list(value)]
 
 
-def _policies(value: Any) -> list[Any]:
+def policy_entries(value: Any) -> list[Any]:
+    """Accepts one policy, a list of them, or a mapping from their names."""
     if holds_tensors(value):
         raise ValueError(f"That is {BARE_WEIGHTS}")
     if not (entries := _entries(value, PolicySpec, "source")):
@@ -175,7 +176,7 @@ def _conditions(value: Any) -> list[Any]:
 class Suite(Options):
     """Every policy against every condition."""
 
-    policies: Annotated[list[PolicySpec], BeforeValidator(_policies)]
+    policies: Annotated[list[PolicySpec], BeforeValidator(policy_entries)]
     """A list of policies, or a mapping from their names."""
 
     conditions: Annotated[list[ConditionSpec], BeforeValidator(_conditions)] = [ConditionSpec()]

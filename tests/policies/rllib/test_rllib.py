@@ -312,3 +312,37 @@ def test_a_multi_agent_checkpoint_brings_its_mapping_and_its_game(connected_ray,
     assert mixed.summary[0].agents["1"].mean == pytest.approx(expected[1], rel=1e-4)
     with pytest.raises(rlgauge.InputError, match="trained for the agents 0 and 1"):
         rlgauge.evaluate(path, "Pendulum-v1", trust=True)
+
+
+@pytest.mark.parametrize("kind", ["ppo", "filtered", "lstm"])
+def test_the_probabilities_of_logged_actions_are_those_that_rllib_records(trained, kind):
+    algorithm, path = trained(kind)
+    runner = type(algorithm.env_runner)(config=algorithm.config)
+    runner.set_state(algorithm.env_runner.get_state())
+    runner.module.set_state(algorithm.learner_group.get_weights()["default_policy"])
+    for connector in runner._env_to_module.connectors:
+        connector._update_stats = False
+    seen, step = [], runner.env.step
+    runner.env.step = lambda actions: (seen.append(step(actions)), seen[-1])[1]
+    reset = runner.env.reset
+    runner.env.reset = lambda **given: (seen.append(reset(**given)), seen[-1])[1]
+    (episode,) = runner.sample(num_episodes=1, explore=True)
+    actions, expected = (
+        np.array(episode.get_actions()),
+        episode.get_extra_model_outputs("action_logp"),
+    )
+    is_inside = np.ones(len(actions), bool)
+    if kind != "ppo":  # Pendulum's actions are twice the module's, and are clipped.
+        is_inside = abs(actions[:, 0]) < 1
+        actions, expected = 2 * actions.clip(-1, 1), np.array(expected) - np.log(2)
+    log = {"obs": np.array([each[0][0] for each in seen[: len(actions)]]), "action": actions}
+    found = []
+    rlgauge.estimate(
+        log | {"episode_id": np.zeros(len(actions), int)},
+        path,
+        methods="loss",
+        loss=lambda batch: found.extend(batch.log_probs) or 0,
+        trust=True,
+    )
+    assert is_inside.any()
+    np.testing.assert_allclose(np.array(found)[is_inside], np.array(expected)[is_inside], atol=2e-3)

@@ -11,9 +11,9 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from rlgauge.core.relay import Relay
 from rlgauge.core.structures import as_numpy, detached, mapped
 from rlgauge.environments.masks import read_mask
-from rlgauge.environments.relay import Relay
 
 Results = dict[int, tuple[Any, ...]]
 

@@ -1,5 +1,6 @@
 """EnvPool, by `envpool:ID`. A slot takes its seed as it is made, so each wave has a new pool."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -56,8 +57,9 @@ class Pool(Vector):
         self._task = source.name.removeprefix(PREFIX)
         spec = self._envpool.make_spec(self._task, **self._kwargs)
         self.config: dict[str, Any] = spec.config._asdict()
-        self.observation_space = spec.gymnasium_observation_space
-        self.action_space = spec.gymnasium_action_space
+        with warnings.catch_warnings(action="ignore"):  # About the types of its own bounds.
+            self.observation_space = spec.gymnasium_observation_space
+            self.action_space = spec.gymnasium_action_space
         self._pool: Any = None
 
     def begin(self, seeds: Mapping[int, int], options: Mapping[int, Any]) -> Results:
@@ -67,7 +69,9 @@ class Pool(Vector):
         self.close()
         settings = {"num_envs": len(seeds), "env_seed": list(seeds.values()), "num_threads": 1}
         self._pool = self._envpool.make(self._task, "gymnasium", **settings, **self._kwargs)
-        observations, infos = self._pool.reset()
+        with warnings.catch_warnings(action="ignore"):
+            observations, infos = self._pool.reset()
+            _ = self._pool.action_space
         return self._by_slot(infos, rows_of(observations, len(seeds)))
 
     def advance(self, actions: Mapping[int, Any]) -> Results:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from rlgauge.core.relay import Relay
 from rlgauge.core.structures import detached
 from rlgauge.environments.legacy import convert_space
-from rlgauge.environments.relay import Relay
 from rlgauge.environments.vectors.base import FixedVector, Results, frozen, rows_of, tapped
 
 

@@ -120,3 +120,18 @@ class _Continuous(Distribution):
     def sample(self, center: Array, spread: Array | None, noise: Array) -> Array:
         with torch.no_grad():
             return self.greedy(as_numpy(_draw(self.given, noise)).reshape(center.shape))
+
+    def log_prob(self, center: Array, spread: Array | None, actions: Array, bounds: Any) -> Array:
+        given, mode = self.given, _draw(self.given, None)
+        values = torch.as_tensor(actions).to(mode).reshape(mode.shape)
+        with torch.no_grad():
+            if isinstance(given, families.TransformedDistribution):
+                # At the very end of a tanh's range the inverse is infinite.
+                values = torch.lerp(values, mode, 1e-6)
+            densities = as_numpy(given.log_prob(values)).astype(np.float64).reshape(len(center), -1)
+        if isinstance(given, families.Normal) and (bounds := bounds or self.bounds):
+            errors = ((values - given.loc) / given.scale).double()
+            for edge, sign in zip(bounds, (1, -1), strict=True):
+                tails = as_numpy(torch.special.log_ndtr(sign * errors)).reshape(densities.shape)
+                densities = np.where((actions == edge).reshape(densities.shape), tails, densities)
+        return np.asarray(np.nan_to_num(densities, nan=-np.inf, neginf=-np.inf).sum(axis=1))

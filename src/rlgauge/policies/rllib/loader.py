@@ -56,6 +56,7 @@ def load_rllib(source: Any, spec: PolicySpec) -> LoadedPolicy:
         width=width,
         uses=frozenset(["device", "batch_width"]),
         env=snapshot.env,
+        spaces=Spaces(agent.trained.observation, agent.trained.action),
         warnings=() if parts.pipelines else (_NO_CONNECTORS,),
     )
 

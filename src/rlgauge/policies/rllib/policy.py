@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 import tree
+from gymnasium.spaces import Box
 from ray.rllib.core.distribution.torch import torch_distribution as theirs
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
@@ -22,6 +23,8 @@ from rlgauge.policies.pytorch.distributions import outputs_of
 ACTIONS, _INPUTS, FOR_ENV = "actions", "action_dist_inputs", "actions_for_env"
 #: An episode object is cut this often, to this many steps, so that it does not grow for ever.
 _CUT_EVERY, _LOOKBACK = 512, 64
+#: Any more on the way to the module may look back at earlier steps.
+_USUAL_CONNECTORS = 5
 
 
 @dataclass(slots=True)
@@ -55,8 +58,15 @@ class ModulePolicy:
         device: str,
     ) -> None:
         self.reads = reads
-        self._module, self._chooser, self._steps = module, chooser, steps
+        self._module, self.chooser, self._steps = module, chooser, steps
         self._to_module, self._to_env = pipelines
+        self.is_stateful = (
+            module.is_stateful() or len(self._to_module.connectors) > _USUAL_CONNECTORS
+        )
+        self._scale, space = None, self._to_env.input_action_space
+        rescales = any(getattr(c, "normalize_actions", False) for c in self._to_env.connectors)
+        if rescales and isinstance(space, Box) and space.is_bounded():
+            self._scale = (space.high + space.low) / 2, (space.high - space.low) / 2
         self._device = device
 
     def draws(self) -> bool:
@@ -73,7 +83,7 @@ class ModulePolicy:
 
     def act(self, observations: Any, states: Sequence[_Episode | None]) -> Any:
         """Returns a list of B actions."""
-        return self._act(observations, states, self._chooser.masks(states))
+        return self._act(observations, states, self.chooser.masks(states))
 
     def _act(self, observations: Any, states: Sequence[_Episode | None], masks: Any) -> Any:
         live = {row: state for row, state in enumerate(states) if state}
@@ -82,7 +92,7 @@ class ModulePolicy:
         common = {
             "rl_module": self._module,
             "episodes": [state.memory for state in live.values()],
-            "explore": self._chooser.sampled,
+            "explore": self.chooser.sampled,
             "shared_data": {},
         }
         sources = np.zeros(len(states), int)
@@ -129,7 +139,7 @@ class ModulePolicy:
     def _forward(
         self, module: Any, batch: Any, states: Sequence[State | None], masks: Any
     ) -> dict[str, Any]:
-        sampled = self._chooser.sampled
+        sampled = self.chooser.sampled
         if sampled:
             outputs = dict(module.forward_exploration(batch, t=self._steps))
             family = module.get_exploration_action_dist_cls
@@ -144,7 +154,8 @@ class ModulePolicy:
         given = _known(family().from_logits(inputs[:, 0] if module.is_stateful() else inputs))
         if given is not None:  # Otherwise the connectors choose, with the global generator.
             ours = outputs_of(given, module.action_space, len(states), clip=False)
-            actions = torch.as_tensor(self._chooser.choose(ours, states, masks))
+            ours = ours._replace(scale=self._scale)
+            actions = torch.as_tensor(self.chooser.choose(ours, states, masks))
             outputs[ACTIONS] = actions[:, None] if module.is_stateful() else actions
         return outputs
 

@@ -63,7 +63,7 @@ class SeatPolicy(ModulePolicy):
         common = {
             "rl_module": self._module,
             "episodes": [episode],
-            "explore": self._chooser.sampled,
+            "explore": self.chooser.sampled,
         }
         common["shared_data"] = {"vector_env_episodes_map": {}}
         with torch.no_grad():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rlgauge.core.protocols import Env, Space
+from rlgauge.core.protocols import Env, Space, Spaces
 from rlgauge.core.records import RunWarning
 from rlgauge.core.structures import is_image
 from rlgauge.formats.arrays import number_of
@@ -110,6 +110,7 @@ def assemble(
         agent=Adapted(loaded.agent, tuple(piece.wrap for piece in pieces)),
         identity={"kind": "sb3", "adapter": adapter, "actions": spec.actions, **loaded.identity},
         uses=frozenset(["normalizer", "device", *["batch_width"] * bool(loaded.width)]),
+        spaces=Spaces(trained.observation, trained.action),
         normalizers=(*(n for piece in pieces for n in piece.normalizers), *folded),
         foreign_adapter=any(piece.foreign for piece in pieces),
         warnings=tuple(warnings),

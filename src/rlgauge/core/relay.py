@@ -1,4 +1,4 @@
-"""Shows one slot of a vector environment, or one seat of a game, as an environment of its own."""
+"""Shows a slot of a vector, a seat of a game or a logged episode as an environment of its own."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,0 +1,38 @@
+"""`estimate`: from a log and some policies to their values."""
+
+from contextlib import closing
+from typing import Any
+
+from rlgauge.core.errors import InputError, suggest
+from rlgauge.core.global_state import one_thread, preserved_random_state
+from rlgauge.offline.estimation import Estimation
+from rlgauge.offline.logs.columns import NAMES
+from rlgauge.offline.logs.log import Log
+from rlgauge.offline.logs.sources import read_batches
+from rlgauge.offline.results import OfflineResults
+from rlgauge.runner.api import with_options
+from rlgauge.suite.offline import OfflineOptions, OfflineSuite
+
+
+@with_options(OfflineOptions)
+def estimate(log: Any, policy: Any, **options: Any) -> OfflineResults:
+    """Estimates what a policy, or several, would earn, from episodes that another one played.
+
+    Args:
+        log: A file, a folder or a pattern, or a table in memory. docs/offline.md has the forms.
+        policy: As for `evaluate`.
+        **options: `gamma`, which has no default, and the others that docs/options.md lists.
+
+    Raises:
+        InputError: Something that was given cannot be used.
+    """
+    suite = OfflineSuite(policies=policy, **options)
+    for role in suite.columns.keys() - NAMES.keys():
+        near = suggest(role, NAMES) or f" They are {', '.join(NAMES)}."
+        raise InputError(f"`columns` names {role!r}, which is no kind of column.{near}")
+    with (
+        preserved_random_state(),
+        one_thread(),
+        closing(Log(read_batches(log), suite.columns)) as read,
+    ):
+        return Estimation(read, suite).run()

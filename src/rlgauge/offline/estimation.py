@@ -1,0 +1,301 @@
+"""Works out what a log allows for each policy, and has it done."""
+
+import os
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from rlgauge.core.errors import InputError
+from rlgauge.core.identity import Identifier
+from rlgauge.core.paths import user_path
+from rlgauge.core.protocols import Spaces
+from rlgauge.core.records import RunWarning
+from rlgauge.core.references import is_reference, reference
+from rlgauge.core.text import listing
+from rlgauge.offline import conclusions
+from rlgauge.offline.behaviour import estimate_behaviour
+from rlgauge.offline.jobs import Scoring, Subject, asked
+from rlgauge.offline.logs.log import Log
+from rlgauge.offline.losses import BUILT_IN, LossSpec
+from rlgauge.offline.results import LogSummary, Loss, OfflineResults
+from rlgauge.offline.spaces import Setting, in_spaces
+from rlgauge.offline.study import ROBUST, WEIGHTED, Findings, Study, can_fit, is_tabular
+from rlgauge.offline.sums import Resampling
+from rlgauge.offline.values import Target
+from rlgauge.policies.agents import BareAgent
+from rlgauge.policies.choosing import choice_sizes
+from rlgauge.policies.held import Held
+from rlgauge.policies.likelihood import Opinion
+from rlgauge.policies.loading import find_policies
+from rlgauge.policies.tables import read_table
+from rlgauge.runner.names import distinct_names
+from rlgauge.runner.placement import executor_for
+from rlgauge.runner.policy_plans import PolicyPlan, plan_policy
+from rlgauge.stats.betting import lower_bound
+from rlgauge.suite.offline import METHODS, OfflineSuite
+from rlgauge.suite.specs import PolicySpec
+
+#: Resamples x time steps. Long episodes get fewer resamples, down to the least.
+_USUAL_CELLS, _MOST_CELLS, _LEAST_RESAMPLES = 2_000_000, 20_000_000, 200
+
+
+def _plans(specs: list[PolicySpec], suite: OfflineSuite) -> dict[str, PolicyPlan]:
+    identifier = Identifier()
+    found = [match for spec in specs for match in find_policies(spec)]
+    plans = [plan_policy(spec, name, (), suite, identifier) for spec, name in found]
+    return dict(zip(distinct_names([plan.names for plan in plans]), plans, strict=True))
+
+
+class Estimation:
+    """Some policies on a log that has been read."""
+
+    def __init__(self, log: Log, suite: OfflineSuite) -> None:
+        self._log, self._suite = log, suite
+        plans = _plans(suite.policies, suite)
+        self._warnings = [
+            *log.warnings,
+            *(w for plan in plans.values() for w in plan.record.warnings),
+        ]
+        self._setting = Setting.of(log, suite.env, suite.env_kwargs)
+        self._subjects = {name: self._subject(name, plan) for name, plan in plans.items()}
+        self._source = "logged" if "log_prob" in log.roles else None
+        self._behaviour = self._find_behaviour()
+        horizon = (
+            suite.horizon
+            or self._setting.horizon
+            or (log.longest if log.longest_cut else self._setting.limit)
+        )
+        if horizon and horizon < log.longest:
+            raise InputError(
+                f"The log has an episode of {log.longest:,} steps, past the limit of {horizon:,}. "
+                "Raise `horizon`."
+            )
+        gamma = 1.0 if suite.gamma is None else suite.gamma
+        self._target = Target(
+            gamma, None if suite.past_truncation else horizon, suite.past_truncation
+        )
+        most = max(_USUAL_CELLS // log.longest, min(_LEAST_RESAMPLES, _MOST_CELLS // log.longest))
+        self._resampling = Resampling(min(suite.resamples, most), suite.seed, log.longest)
+
+    def run(self) -> OfflineResults:
+        """Checks every policy against the log, and then estimates them in turn."""
+        suite, findings = self._suite, {}
+        estimates, losses, floors = [], [], {}
+        work = {name: self._prepare(subject) for name, subject in self._subjects.items()}
+        # Starting workers takes longer than one shard does.
+        workers = 0 if suite.workers == "auto" and len(self._log) < 4 else suite.workers
+        with closing(executor_for(suite.model_copy(update={"workers": workers}))) as executor:
+            executor.slots = min(executor.slots, len(self._log))
+            study = Study(self._log, executor, self._behaviour)
+            for name, (methods, scoring, has_memory) in work.items():
+                groups = (
+                    None if None in scoring.groups else {g for g in scoring.groups if g is not None}
+                )
+                found = study.run(
+                    self._subjects[name], methods, scoring, self._given_q(name), groups
+                )
+                losses += self._losses(name, scoring, found)
+                if found.values:
+                    estimates += conclusions.judged(
+                        name, found, suite.confidence, has_memory, self._caveats()
+                    )
+                    found.sums.timed.clear()
+                    findings[name] = found
+                if found.excesses is not None and suite.bounds:
+                    floors[name] = min(
+                        suite.bounds[1],
+                        suite.bounds[0] + lower_bound(found.excesses, suite.confidence),
+                    )
+        log, own = self._log, None
+        if findings:
+            with np.errstate(all="ignore"):
+                own = conclusions.resampled(
+                    next(iter(findings.values())).sums.mean("return"),
+                    suite.confidence,
+                    log.episodes,
+                )
+        settings = {
+            name: getattr(suite, name)
+            for name in ("gamma", "past_truncation", "actions", "confidence")
+        }
+        return OfflineResults(
+            estimates,
+            conclusions.ranking(estimates, findings, floors, suite.confidence),
+            losses,
+            LogSummary(log.episodes, log.steps, log.truncated, own, self._source),
+            settings | {"horizon": self._target.horizon, "resamples": self._resampling.resamples},
+            list(dict.fromkeys(self._warnings)),
+        )
+
+    def _subject(self, name: str, plan: PolicyPlan) -> Subject:
+        loaded = plan.loaded
+        try:
+            spaces = self._setting.spaces_for(loaded, self._log)
+            sampled = plan.record.actions == "sampled"
+            limit = self._setting.limit_for(loaded)
+            subject = Subject(name, loaded.agent, spaces, limit, sampled, loaded.likelihood)
+            subject.judge()
+        except InputError as error:
+            raise InputError(
+                f"The policy {name} does not fit the log. {error}"
+            ) from error.__cause__
+        return subject
+
+    def _find_behaviour(self) -> Subject | None:
+        suite, log = self._suite, self._log
+        if suite.behaviour is None:
+            return None
+        if not (isinstance(suite.behaviour, str) and suite.behaviour == "estimate"):
+            specs = OfflineSuite(policies=suite.behaviour, gamma=1).policies
+            (name, plan), *others = _plans(
+                specs, suite.model_copy(update={"actions": "sampled"})
+            ).items()
+            if others:
+                raise InputError(
+                    "`behaviour` names several policies. Give the one that made the log."
+                )
+            self._source = "given"
+            return self._subject(name, plan)
+        spaces = next(iter(self._subjects.values())).spaces
+        assert spaces.action is not None
+        shards = (in_spaces(steps, spaces, bool(log.facts.get("module_scale"))) for steps in log)
+        model = estimate_behaviour(
+            shards, spaces.action, is_tabular(log, spaces.action), suite.seed
+        )
+        self._source = "estimated"
+        message = (
+            "The behaviour probabilities were estimated from the log itself, as if its actions "
+            "went by the observation alone. The intervals leave out that error, so no weighted "
+            "estimate is called reliable. Log the probabilities if you can."
+        )
+        self._warnings.append(RunWarning("behaviour-estimated", message))
+        return Subject("that was estimated", BareAgent(), spaces, None, True, Held(model))
+
+    def _prepare(self, subject: Subject) -> tuple[list[str], Scoring, bool]:
+        """Returns the built-in methods to run, what to sum, and whether the policy has a memory."""
+        suite, log, judge = self._suite, self._log, subject.judge()
+        action = subject.spaces.action
+        first = in_spaces(next(iter(log)), subject.spaces, bool(log.facts.get("module_scale")))
+        opinion = asked(subject, judge, first.select(np.arange(len(first.ids)) == 0), True)
+        obstacles = {method: self._obstacle(method, subject, opinion) for method in METHODS}
+        named = [each for each in suite.methods if isinstance(each, str) and not is_reference(each)]
+        if blocked := [method for method in named if obstacles[method]]:
+            raise InputError(
+                f"{blocked[0]} cannot be used for {subject.name}: {obstacles[blocked[0]]}."
+            )
+        methods = named if suite.methods else [m for m in METHODS if not obstacles[m]]
+        if not suite.methods and (why := obstacles["dr" if suite.past_truncation else "is"]):
+            if methods in ([], ["loss"]) and not log.groups:
+                raise InputError(f"Nothing can be estimated for {subject.name}: {why}.")
+            self._warnings.append(
+                RunWarning("methods-left-out", f"Weighted estimates are left out: {why}.")
+            )
+        own = {code.name: code for code in (reference(m) for m in suite.methods if m not in named)}
+        weighs = not obstacles["is"] or not obstacles["dr"]
+        weighs = weighs and bool(own or suite.bounds or set(methods) & {*WEIGHTED, *ROBUST})
+        self._note(subject, opinion, weighs)
+        has_floor = (
+            suite.bounds and weighs and self._source != "estimated" and not suite.past_truncation
+        )
+        groups: tuple[int | None, ...] = (None,)
+        if log.groups:  # A policy that is named like one of the log's is held to that one's steps.
+            groups = tuple(
+                at
+                for at, n in enumerate(log.groups)
+                if subject.name not in log.groups or n == subject.name
+            )
+        loss = (
+            suite.loss
+            if isinstance(suite.loss, str) and suite.loss in BUILT_IN
+            else reference(suite.loss)
+        )
+        scoring = Scoring(
+            self._target,
+            self._resampling,
+            Spaces(None, action),
+            weighs,
+            estimators=own,
+            loss=LossSpec(loss, suite.batch_size) if "loss" in methods else None,
+            groups=groups,
+            loss_steps=suite.loss_batches and suite.loss_batches * suite.batch_size,
+            bounds=suite.bounds if has_floor else None,
+        )
+        return [method for method in methods if method != "loss"], scoring, judge.has_memory
+
+    def _obstacle(self, method: str, subject: Subject, opinion: Opinion) -> str | None:
+        """Says why a method cannot be used, if it cannot."""
+        log, suite, action = self._log, self._suite, subject.spaces.action
+        is_point = not choice_sizes(action) and not (subject.sampled and opinion.is_exact)
+        if method == "loss":
+            lacks = suite.loss == "nll" and not (subject.sampled and opinion.is_exact)
+            return "nll needs a distribution, so set `loss` to action_error" if lacks else None
+        if log.groups:
+            return "the log has several agents, for which there is only the loss"
+        if "reward" not in log.roles:
+            return "the log has no reward column, so name it in `columns`, as reward=NAME"
+        if method != "fqe" and self._source is None:
+            return (
+                "the log has no action_prob or action_logp column. Name it in `columns`, as "
+                "prob=NAME, or set `behaviour` to the policy that made the log, or to estimate"
+            )
+        if method != "fqe" and is_point:
+            return "one continuous action has no density to weigh by"
+        if method in WEIGHTED:
+            return "it cannot see past a truncation" if suite.past_truncation else None
+        if opinion.spread is None:
+            return (
+                "it needs the policy's whole distribution, and `log_prob` alone does not give that"
+            )
+        if not (can_fit(log, action) or (method in ROBUST and suite.q is not None)):
+            return "the observations or the actions are too many for the built-in fit, so give `q`"
+        return None
+
+    def _note(self, subject: Subject, opinion: Opinion, weighs: bool) -> None:
+        if weighs and self._source == "logged" and not self._log.explores:
+            message = (
+                "Every logged action had the probability 1, so the log has no exploration, and "
+                "says nothing about a policy that ever acts otherwise. Log one that samples."
+            )
+            self._warnings.append(RunWarning("no-exploration", message))
+        if not opinion.is_exact:
+            message = (
+                f"{subject.name} tells its action but no probabilities, so each is taken as 0 or "
+                "1. If it draws at random, return a distribution or give it a `log_prob`."
+            )
+            self._warnings.append(RunWarning("no-distribution", message))
+
+    def _caveats(self) -> dict[str, str]:
+        caveats = {}
+        if self._source == "estimated":
+            caveats["weighted"] = "the behaviour probabilities were estimated"
+        if self._log.unfinished > self._log.episodes / 20 and not self._suite.past_truncation:
+            caveats["all"] = "many episodes are unfinished"
+        return caveats
+
+    def _given_q(self, name: str) -> Any:
+        given = self._suite.q
+        if isinstance(given, Mapping):
+            if unknown := given.keys() - self._subjects.keys():
+                raise InputError(
+                    f"`q` is for {unknown.pop()!r}, and the policies are "
+                    f"{listing(list(self._subjects))}. Use their names."
+                )
+            given = given.get(name)
+        if isinstance(given, str) and is_reference(given) and not os.path.exists(given):
+            return reference(given)
+        return read_table(user_path(given)) if isinstance(given, str | os.PathLike) else given
+
+    def _losses(self, name: str, scoring: Scoring, found: Findings) -> list[Loss]:
+        losses = []
+        for group in scoring.groups if scoring.loss else ():
+            assert scoring.loss
+            with np.errstate(all="ignore"):
+                means = found.sums.mean(f"loss {group}", f"steps {group}")
+            result = conclusions.resampled(means, self._suite.confidence, self._log.episodes)
+            label = None if group is None else self._log.groups[group]
+            steps = round(found.sums.plain[f"steps {group}"][0])
+            ends = result.mean, result.ci_low, result.ci_high
+            losses.append(Loss(name, label, scoring.loss.name, *ends, steps))
+        return losses

@@ -1,0 +1,216 @@
+"""The work on one shard of a log, and its running on an executor."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from rlgauge.core.errors import EpisodeError, InputError, describe
+from rlgauge.core.protocols import Agent, Spaces
+from rlgauge.core.references import Reference
+from rlgauge.core.steps import Steps
+from rlgauge.executors.protocol import Executor, Job, Message
+from rlgauge.executors.workspace import Parcel, Workspace
+from rlgauge.offline.custom import estimator_terms
+from rlgauge.offline.losses import LossSpec
+from rlgauge.offline.sums import Resampling, Sums, sums_of
+from rlgauge.offline.values import Array, Target
+from rlgauge.policies.choosing import choice_sizes
+from rlgauge.policies.held import Held
+from rlgauge.policies.likelihood import Judge, Opinion
+
+_KEPT = 4
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A policy, with all that it takes to judge a log by it. See `Judge`."""
+
+    name: str
+    agent: Agent
+    spaces: Spaces
+    limit: int | None
+    sampled: bool
+    own: Held | None
+
+    def judge(self) -> Judge:
+        """Returns the running policy."""
+        return Judge(self.agent, self.spaces, self.limit, self.sampled, self.own and self.own.value)
+
+
+@dataclass(frozen=True)
+class ShardJob:
+    """Asks a policy about a shard, and does something with the answer.
+
+    Attributes:
+        key: Identifies the policy.
+        subject: The policy.
+        behaviour: The one that took the actions, if the log's own probabilities are not used.
+        steps: The shard.
+        with_spread: Whether its whole distribution is needed.
+        work: Takes the steps and the policy's opinion.
+    """
+
+    key: int
+    subject: Parcel[Subject]
+    behaviour: Parcel[Subject] | None
+    steps: Steps
+    with_spread: bool
+    work: Callable[[Steps, Opinion], Any]
+
+    def __call__(self, workspace: Workspace) -> Iterator[Any]:
+        """Yields the one result."""
+        steps = self.steps
+        if self.behaviour:
+            logs = _asked(workspace, "behaviour", self.behaviour, steps, False).log_probs
+            if not np.isfinite(logs).all():
+                row = int((~np.isfinite(logs)).argmax())
+                raise InputError(
+                    f"The behaviour policy would never take the action {steps.actions[row]} of "
+                    f"step {steps.times[row]} of episode {steps.by_step(steps.ids)[row]}. Give the "
+                    "policy that made the log, with its exploration."
+                )
+            steps = replace(steps, log_probs=logs)
+        opinion = _asked(workspace, self.key, self.subject, steps, self.with_spread)
+        with np.errstate(all="ignore"):
+            result = self.work(steps, opinion)
+        yield result
+
+
+def _asked(
+    workspace: Workspace, key: Any, parcel: Parcel[Subject], steps: Steps, spread: bool
+) -> Opinion:
+    subject = parcel.open()
+    return asked(subject, workspace.get("judges", key, subject.judge, _KEPT), steps, spread)
+
+
+def asked(subject: Subject, judge: Judge, steps: Steps, with_spread: bool) -> Opinion:
+    """Returns a policy's opinion, or an error that names it."""
+    try:
+        return judge(steps, with_spread)
+    except Exception as error:
+        raise InputError(
+            f"The policy {subject.name} cannot be run on the log: "
+            f"{describe(error).removesuffix('.')}."
+        ) from (error.__cause__ if isinstance(error, InputError) else error)
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """Turns a shard into sums.
+
+    Attributes:
+        target: What to estimate.
+        resampling: How.
+        spaces: Those of the log.
+        weighs: Whether there are ratios of probabilities.
+        q: For the residuals.
+        fitted: For the direct estimate.
+        estimators: The user's, by name.
+        loss: The loss, if any.
+        groups: The positions of the log's policies whose losses are wanted. None for the whole.
+        loss_steps: How many of the shard's steps count toward it.
+        bounds: On a return. With them, each episode's weighted excess over the least comes back.
+    """
+
+    target: Target
+    resampling: Resampling
+    spaces: Spaces
+    weighs: bool
+    q: Parcel[Any] | None = None
+    fitted: Parcel[Any] | None = None
+    estimators: Mapping[str, Reference] = field(default_factory=dict)
+    loss: LossSpec | None = None
+    groups: tuple[int | None, ...] = (None,)
+    loss_steps: int | None = None
+    bounds: tuple[float, float] | None = None
+
+    def __call__(self, steps: Steps, opinion: Opinion) -> tuple[Sums, Array | None]:
+        """Returns the sums, and the excesses."""
+        gamma = self.target.gamma
+        discounts = gamma ** np.arange(steps.lengths.max(), dtype=np.float64)
+        plain = {"return": steps.by_episode(steps.rewards * discounts[steps.times])}
+        signals = {"reward": steps.rewards}
+        if self.q:
+            q, v = self.q.open().values(steps, opinion.spread)
+            signals["residual"] = steps.rewards - q + gamma * steps.following(v)
+            plain["start"] = v[steps.firsts]
+            if self.target.past_truncation:  # From its last step on, Q is all there is.
+                signals["residual"][steps.lasts[~steps.terminated]] = 0
+        if self.fitted:
+            plain["fqe"] = self.fitted.open().contributions(steps, opinion.spread)
+        for name, code in self.estimators.items():
+            plain[f"{name} above"], plain[f"{name} below"] = estimator_terms(
+                code, steps, opinion, gamma
+            )
+        if self.loss:
+            plain |= self._losses(steps, opinion)
+        if not self.weighs:
+            return sums_of(steps, self.resampling, plain), None
+        ratios = opinion.log_probs - steps.log_probs
+        excess = self.bounds and _excess(plain["return"], steps.by_episode(ratios), *self.bounds)
+        return sums_of(steps, self.resampling, plain, ratios, signals), excess
+
+    def _losses(self, steps: Steps, opinion: Opinion) -> dict[str, Array]:
+        assert self.loss
+        is_discrete = bool(choice_sizes(self.spaces.action))
+        losses = self.loss.by_step(steps, opinion, is_discrete, self.target.gamma)
+        counted = np.arange(len(losses)) < (
+            len(losses) if self.loss_steps is None else self.loss_steps
+        )
+        sums = {}
+        for group in self.groups:
+            own = counted & (True if group is None else steps.by_step(steps.groups == group))  # type: ignore[arg-type]
+            sums[f"loss {group}"] = steps.by_episode(np.where(own, losses, 0.0))
+            sums[f"steps {group}"] = steps.by_episode(own * 1.0)
+        return sums
+
+
+def _excess(returns: Array, log_weights: Array, low: float, high: float) -> Any:
+    slack = 1e-9 * max(abs(low), abs(high))
+    if (is_beyond := (returns < low - slack) | (returns > high + slack)).any():
+        raise InputError(
+            f"A discounted return in the log is {returns[is_beyond][0]:g}, outside `bounds` of "
+            f"{low:g} and {high:g}. Give bounds that every episode keeps to."
+        )
+    # Capping the weights can only lower the guarantee.
+    return np.exp(log_weights.clip(max=300)) * (returns - low).clip(0)
+
+
+def results_in_order(executor: Executor, jobs: Iterable[Job], first_ticket: int) -> Iterator[Any]:
+    """Runs jobs that each yield one value, and yields those in the jobs' order.
+
+    Sums that are added in one order have the same bits on any executor. A job whose worker dies is
+    tried once more.
+    """
+    waiting = enumerate(jobs, first_ticket)
+    running: dict[int, Job] = {}
+    done: dict[int, Any] = {}
+    retried: set[int] = set()
+    due = first_ticket
+    while True:
+        while (
+            len(running) < executor.slots
+            and len(done) <= executor.slots
+            and (new := next(waiting, None))
+        ):
+            running[new[0]] = new[1]
+            executor.submit(*new)
+        if not running and not done:
+            return
+        for event in executor.poll() if running else ():
+            if isinstance(event, Message):
+                done[event.ticket] = event.value
+            elif event.error:
+                raise event.error
+            elif event.ticket in done or event.ticket < due:
+                del running[event.ticket]
+            elif event.ticket in retried:
+                raise EpisodeError(f"A worker died twice on one shard of the log: {event.reason}.")
+            else:
+                retried.add(event.ticket)
+                executor.submit(event.ticket, running[event.ticket])
+        while due in done:
+            yield done.pop(due)
+            due += 1

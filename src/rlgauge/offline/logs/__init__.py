@@ -1,0 +1,1 @@
+"""From files of many forms to shards of whole episodes."""

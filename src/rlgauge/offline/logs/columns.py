@@ -1,0 +1,196 @@
+"""Which column of a log is which, and whether its values can be what it says."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rlgauge.core.errors import InputError, suggest
+from rlgauge.core.text import listing, shorten
+
+#: By role, the usual names in lower case. The first that a log has is taken.
+NAMES = {
+    "episode": "episode_id episode eps_id ep_id ep trajectory_id trajectory traj_id traj",
+    "step": "t step timestep time_step step_id step_index",
+    "observation": "obs observation observations state states s",
+    "action": "action actions a act",
+    "reward": "reward rewards r rew",
+    "terminated": "terminated terminateds terminal terminals terminations is_terminal done dones",
+    "truncated": "truncated truncateds timeout timeouts truncations",
+    "log_prob": "action_logp action_log_prob action_log_probs log_prob log_probs logp logprob "
+    "logprobs behaviour_log_prob behavior_log_prob",
+    "prob": "action_prob action_probs action_probability prob probs probability pscore propensity "
+    "behaviour_prob behavior_prob",
+    "next_observation": "next_obs new_obs next_observation next_observations next_state",
+    "action_mask": "action_mask action_masks",
+    "agent": "agent_id agent agent_index",
+    "policy": "module_id policy_id",
+}
+#: These may be spread over columns such as obs_0 and obs_1, or obs.position and obs.speed.
+_WIDE = ("observation", "action", "next_observation", "action_mask")
+WHOLE = frozenset([*NAMES["episode"].split(), *NAMES["step"].split()])
+
+Array = NDArray[Any]
+
+
+@dataclass
+class Batch:
+    """Some rows of a log.
+
+    Attributes:
+        columns: By their names in the file: arrays of NumPy or of Arrow, or dicts of those.
+        place: Says where a row is, such as "log.csv, line 7".
+        facts: What the file says of the whole log: see `Log`.
+    """
+
+    columns: dict[str, Any]
+    place: Callable[[int], str]
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+
+def roles_of(batch: Batch, mapping: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a batch's arrays by their roles, checked. Probabilities come as "log_prob"."""
+    found: dict[str, Any] = {}
+    for role in NAMES:
+        if names := _names(role, list(batch.columns), mapping):
+            parts = {name: as_array(batch, name) for name in names}
+            found[role] = _joined(parts) if len(parts) > 1 or "." in names[0] else parts[names[0]]
+            if found[role] is None:
+                del found[role]
+    for role in ("observation", "action"):
+        if role not in found:
+            raise missing(role, batch.columns)
+    if isinstance(found["action"], dict):
+        raise InputError("Actions in several parts cannot be read. Give them as one vector.")
+    if "prob" in mapping:
+        found.pop("log_prob", None)
+    return _checked(found, batch)
+
+
+def missing(role: str, present: Iterable[str]) -> InputError:
+    """Returns the error for a column that is needed."""
+    return InputError(
+        f"The log has no {role} column, such as {NAMES[role].split()[0]!r}. It has "
+        f"{listing(list(map(repr, present)), 12)}. Name the right one in `columns`, as {role}=NAME."
+    )
+
+
+def _names(role: str, present: list[str], mapping: Mapping[str, Any]) -> list[str]:
+    folded = {re.sub(r"[\s-]+", "_", name.strip().lower()): name for name in present}
+    given = mapping.get(role)
+    if isinstance(given, list):
+        return [name for each in given for name in _names(role, present, {role: each})]
+    taken = [name for names in mapping.values() for name in np.ravel(names)]
+    for wanted in (
+        NAMES[role].split() if given is None else [re.sub(r"[\s-]+", "_", str(given).lower())]
+    ):
+        if wanted in folded and (given is not None or folded[wanted] not in taken):
+            return [folded[wanted]]
+        pattern = rf"{re.escape(wanted)}(?:[_\[]?(\d+)\]?|\.(.+))"
+        matches = [(m, name) for key, name in folded.items() if (m := re.fullmatch(pattern, key))]
+        if matches and role in _WIDE:
+            return [name for _, name in sorted(matches, key=lambda pair: int(pair[0][1] or 0))]
+    if given is not None:
+        near = suggest(str(given), present) or f" It has {listing(list(map(repr, present)), 12)}."
+        raise InputError(f"The log has no column {given!r} for {role}.{near}")
+    return []
+
+
+def _joined(parts: dict[str, Any]) -> Any:
+    if any(part is None for part in parts.values()):
+        return None
+    if all("." in name and not name.rpartition(".")[2].isdecimal() for name in parts):
+        return {name.partition(".")[2]: part for name, part in parts.items()}
+    return np.column_stack([part.reshape(len(part), -1) for part in parts.values()])
+
+
+def as_array(batch: Batch, name: str, column: Any = None, per_row: int = 1) -> Any:
+    """Returns a column for NumPy, or None if all of it is empty."""
+    column = batch.columns[name] if column is None else column
+    if isinstance(column, dict):
+        return {key: as_array(batch, name, part) for key, part in column.items()}
+    if not isinstance(column, pa.Array):
+        return np.asarray(column)
+    if column.null_count:
+        if pa.types.is_null(column.type):
+            return None
+        row = int(column.is_null().to_numpy(zero_copy_only=False).argmax()) // per_row
+        raise InputError(
+            f"In {batch.place(row)}, {name} is empty. Fill it in, or drop that episode."
+        )
+    if pa.types.is_struct(column.type):
+        return {f.name: as_array(batch, name, column.field(f.name)) for f in column.type}
+    if hasattr(column, "to_numpy_ndarray"):
+        return column.to_numpy_ndarray()
+    if isinstance(column, pa.ExtensionArray | pa.DictionaryArray):
+        plain = (
+            column.storage if isinstance(column, pa.ExtensionArray) else column.dictionary_decode()
+        )
+        return as_array(batch, name, plain, per_row)
+    if not hasattr(column, "value_lengths"):
+        return column.to_numpy(zero_copy_only=False)
+    lengths = column.value_lengths().to_numpy()
+    if not lengths.all() or np.ptp(lengths):
+        row = int(((lengths != lengths[0]) | (lengths == 0)).argmax())
+        raise InputError(
+            f"In {batch.place(row // per_row)}, {name} has {lengths[row]} values, where the first "
+            f"row has {lengths[0]}. Give every row the same number."
+        )
+    inner = as_array(batch, name, column.flatten(), per_row * int(lengths[0]))
+    return inner.reshape(len(lengths), -1, *inner.shape[1:])
+
+
+def _checked(found: dict[str, Any], batch: Batch) -> dict[str, Any]:
+    def refuse(role: str, values: Array, bad: Array, why: str) -> None:
+        if (rows := bad.reshape(len(bad), -1).any(axis=1)).any():
+            row = int(rows.argmax())
+            value = shorten(repr(values[row : row + 1].tolist()[0]), 60)
+            raise InputError(f"In {batch.place(row)}, the {role} is {value}. {why}")
+
+    def numbers(role: str, values: Any) -> Any:
+        if isinstance(values, dict):
+            return {key: numbers(role, part) for key, part in values.items()}
+        if values.dtype.kind not in "biuf":
+            refuse(
+                role, values, np.ones(len(values), bool), "It should be a number or a list of them."
+            )
+        if values.dtype.kind == "f":
+            refuse(role, values, ~np.isfinite(values), "It should be finite.")
+        return values
+
+    for role in found.keys() - {"episode", "agent", "policy"}:
+        values = found[role] = numbers(role, found[role])
+        if role not in _WIDE:
+            if isinstance(values, dict) or values.size != len(values):
+                raise InputError(f"The log's {role} has several values in a row. Give it one.")
+            found[role] = values.ravel()
+    for role in found.keys() & {"terminated", "truncated", "action_mask"}:
+        refuse(role, found[role], (found[role] != 0) & (found[role] != 1), "It should be 0 or 1.")
+        found[role] = found[role].astype(bool)
+    if "step" in found:
+        refuse("step", found["step"], found["step"] % 1 != 0, "It should be a whole number.")
+        found["step"] = found["step"].astype(np.int64)
+    probs = found.pop("prob", None)
+    if "log_prob" not in found and probs is not None:
+        hint = " If these are logarithms, say so in `columns`, as log_prob=NAME." * bool(
+            (probs <= 0).all()
+        )
+        refuse(
+            "probability",
+            probs,
+            probs <= 0,
+            f"An action that was taken had a chance above 0.{hint}",
+        )
+        found["log_prob"] = np.log(probs.astype(np.float64))
+    action = found["action"]
+    # A density may exceed 1. Floats that are all whole are discrete actions too, if there are many.
+    is_discrete = action.dtype.kind != "f" or (len(action) > 20 and not (action % 1).any())
+    if "log_prob" in found and is_discrete:
+        logged = ("log-probability", found["log_prob"]) if probs is None else ("probability", probs)
+        hint = " If these are probabilities, say so in `columns`, as prob=NAME." * (probs is None)
+        refuse(*logged, found["log_prob"] > 1e-6, f"A discrete action's chance is at most 1.{hint}")
+    return found

@@ -1,0 +1,97 @@
+"""Minari's datasets, stored as HDF5, Arrow or Parquet, read without Minari.
+
+An episode has T + 1 observations and infos, so what is known of action t is in info t + 1.
+"""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rlgauge.formats.files import MIB, FormatError, parse_json, read_bytes, reading
+from rlgauge.offline.logs import hdf5
+from rlgauge.offline.logs.columns import NAMES, Batch, as_array
+from rlgauge.offline.logs.episodes import batched, episode_columns
+
+_PER_STEP = {
+    "action": "actions",
+    "reward": "rewards",
+    "terminated": "terminations",
+    "truncated": "truncations",
+}
+
+
+def data_folder(folder: Path) -> Path | None:
+    """Returns the folder with a dataset's metadata, if this is a dataset."""
+    for data in (folder / "data", folder):
+        if (data / "metadata.json").is_file() and (
+            (data / "main_data.hdf5").is_file() or (data / "0").is_dir()
+        ):
+            return data
+    return None
+
+
+def read(data: Path, only: Collection[int] | None = None) -> Iterator[Batch]:
+    """Yields a dataset's episodes, or some of them by their numbers."""
+    with reading(data, "Give the folder of a whole Minari dataset."):
+        try:
+            metadata = parse_json(read_bytes(data / "metadata.json", 16 * MIB))
+            spec = parse_json(metadata.get("env_spec") or "{}")
+            facts = {"horizon": spec.get("max_episode_steps")}
+            for role in ("observation_space", "action_space"):
+                facts[role] = parse_json(metadata.get(role) or "null")
+            stored = _from_hdf5(data) if (data / "main_data.hdf5").is_file() else _from_arrow(data)
+            episodes = (_columns(n, episode) for n, episode in stored if only is None or n in only)
+            yield from batched(episodes, str(data), facts)
+        except (KeyError, AttributeError, TypeError, OSError, pa.ArrowException) as error:
+            raise FormatError(f"it is incomplete or damaged ({error!r})") from None
+
+
+def _columns(number: int, episode: dict[str, Any]) -> dict[str, Any]:
+    observations = episode["observations"]
+    if isinstance(observations, dict) and all(
+        k.removeprefix("_index_").isdecimal() for k in observations
+    ):
+        parts = sorted(observations, key=lambda key: int(key.removeprefix("_index_")))  # A Tuple.
+        observations = np.column_stack([observations[key] for key in parts])
+    some = next(iter(observations.values())) if isinstance(observations, dict) else observations
+    count = len(some) - 1
+    # In Arrow and Parquet these have a spare row.
+    columns = {role: episode[name][:count] for role, name in _PER_STEP.items()}
+    for name, values in (episode.get("infos") or {}).items():
+        if name == "action_mask":
+            columns[name] = values[:count]
+        # Not "prob", which in Gymnasium's toy games is that of the transition.
+        elif name != "prob" and name in f"{NAMES['prob']} {NAMES['log_prob']}".split():
+            columns[name] = values[-count:]
+        elif not isinstance(values, dict) and values is not None and values.ndim == 1:
+            columns[f"info_{name}"] = values[-count:]
+    return episode_columns(number, observations, **columns)
+
+
+def _from_hdf5(data: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    def whole(member: Any) -> Any:
+        if hasattr(member, "shape"):
+            return member[()]
+        return {name: whole(part) for name, part in hdf5.members(member).items()}
+
+    with hdf5.opened(data / "main_data.hdf5") as file:
+        for name, group in hdf5.members(file).items():
+            if (number := name.removeprefix("episode_")).isdecimal():
+                yield int(number), whole(group)
+
+
+def _from_arrow(data: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    for folder in (folder for folder in data.iterdir() if folder.name.isdecimal()):
+        parts = [pq.read_table(file) for file in sorted(folder.glob("*.parquet"))]
+        parts += [
+            pa.ipc.open_file(file.read_bytes()).read_all()
+            for file in sorted(folder.glob("*.arrow"))
+        ]
+        table = pa.concat_tables(parts)
+        columns = {name: table[name].combine_chunks() for name in table.column_names}
+        batch = Batch(columns, lambda row, folder=folder: f"{folder}, row {row}")  # type: ignore[misc]
+        yield int(folder.name), {name: as_array(batch, name) for name in columns}

@@ -1,0 +1,131 @@
+"""Tells what kind of log the user has given, and reads it in batches."""
+
+import glob
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rlgauge.core.errors import InputError, describe
+from rlgauge.core.paths import user_path
+from rlgauge.core.text import listing
+from rlgauge.formats.files import reading
+from rlgauge.formats.table_streams import BATCH_ROWS, stream_table
+from rlgauge.offline.logs import hdf5, minari, rllib
+from rlgauge.offline.logs.columns import WHOLE, Batch
+from rlgauge.results.folder import holds_run, read_manifest
+from rlgauge.results.trajectories import FACTS_KEY, folder_of
+from rlgauge.suite.expansion import natural_key
+
+_SUFFIXES = (".parquet", ".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".hdf5", ".h5")
+_REMEDY = "A log is a table with a row for each step. docs/offline.md lists the forms."
+
+
+def read_batches(given: Any) -> Iterator[Batch]:
+    """Yields the rows of a path, a pattern, a table in memory, or a list of those."""
+    if isinstance(given, list | tuple) and not (given and isinstance(given[0], Mapping)):
+        seen: set[Any] = set()
+        for part in given:
+            yield from _read(part, seen)
+    else:
+        yield from _read(given, set())
+
+
+def _read(given: Any, seen: set[Any]) -> Iterator[Batch]:
+    if hasattr(given, "iterate_episodes"):  # A MinariDataset, which may be a part of its folder.
+        yield from minari.read(Path(given.storage.data_path), set(given.episode_indices.tolist()))
+    elif not isinstance(given, str | os.PathLike):
+        yield from _from_memory(given)
+    elif os.path.isdir(path := user_path(given)) and (data := minari.data_folder(path)):
+        yield from minari.read(data)
+    else:
+        for file in _files(path):
+            with reading(file, _REMEDY):
+                yield from _from_file(file, seen)
+
+
+def _files(path: Path) -> list[Path]:
+    if holds_run(path):
+        manifest = read_manifest(path)
+        cells = {
+            f"{folder_of(path, manifest.key(c))} for {c.policy} on {c.condition}": c
+            for c in manifest.cells
+        }
+        recorded = {
+            text: c for text, c in cells.items() if folder_of(path, manifest.key(c)).is_dir()
+        }
+        if len(recorded) != 1:
+            remedy = (
+                f"Name one: {listing(list(recorded))}." if recorded else "Run it with `record`."
+            )
+            raise InputError(f"The run in {path} holds {len(recorded)} recordings. {remedy}")
+        path = folder_of(path, manifest.key(*recorded.values()))
+    if os.path.isdir(path):
+        visible = (
+            f for f in path.rglob("*") if not any(p[0] in "._" for p in f.relative_to(path).parts)
+        )
+        files = [file for file in visible if file.suffix.lower() in _SUFFIXES and file.is_file()]
+        if len(kinds := sorted({file.suffix.lower() for file in files})) > 1:
+            raise InputError(
+                f"{path} holds {listing(kinds)} files, which may be one log twice. Name the file, "
+                f"or those of one kind as in {path / '*'}{kinds[0]}."
+            )
+    elif os.path.exists(path):
+        files = [path]
+    else:
+        files = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    if not files:
+        raise InputError(f"There is no log at {path}. Check the path. {_REMEDY}")
+    return sorted(files, key=lambda file: natural_key(str(file)))
+
+
+def _from_file(path: Path, seen: set[Any]) -> Iterator[Batch]:
+    if hdf5.is_hdf5(path):
+        yield from hdf5.read_flat(path)
+    elif rllib.is_old_json(path):
+        yield from rllib.read_old_json(path)
+    else:
+        for table, where in stream_table(path, WHOLE):
+            facts = json.loads((table.schema.metadata or {}).get(FACTS_KEY, "{}"))
+            columns = dict(zip(table.column_names, table.columns, strict=True))
+            batch = Batch(columns, lambda row, where=where: f"{path}, {where(row)}", facts)  # type: ignore[misc]
+            yield from rllib.unpacked(batch, seen)
+
+
+def _from_memory(given: Any) -> Iterator[Batch]:
+    def column(values: Any) -> Any:
+        if isinstance(values, Mapping):
+            return {key: column(part) for key, part in values.items()}
+        if isinstance(values, np.ndarray) and not values.dtype.hasobject:
+            return values
+        try:
+            return pa.array(values)
+        except pa.ArrowInvalid:  # Such as a list of images.
+            return np.stack(values)
+
+    try:
+        if not isinstance(given, Mapping):
+            table = (
+                pa.Table.from_pylist(given) if isinstance(given, list | tuple) else pa.table(given)
+            )
+            given = {name: table[name].combine_chunks() for name in table.column_names}
+        columns = {str(name): column(values) for name, values in given.items()}
+        (count,) = {
+            len(p) for c in columns.values() for p in (c.values() if isinstance(c, dict) else [c])
+        }
+    except (pa.ArrowException, ValueError, TypeError) as error:
+        raise InputError(
+            f"Cannot read a {type(given).__name__} as a log: {describe(error)}\nGive a path, a "
+            "DataFrame, an Arrow table, or a dict of columns of one length."
+        ) from None
+    for first in range(0, count, BATCH_ROWS):
+        rows = slice(first, first + BATCH_ROWS)
+        part = {
+            n: {k: p[rows] for k, p in c.items()} if isinstance(c, dict) else c[rows]
+            for n, c in columns.items()
+        }
+        yield Batch(part, lambda row, first=first: f"row {first + row} of the table (from 0)")  # type: ignore[misc]

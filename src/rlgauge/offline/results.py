@@ -1,0 +1,251 @@
+"""What `estimate` returns."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from rlgauge.core.errors import InputError
+from rlgauge.core.records import RunWarning
+from rlgauge.core.text import counted, listing, one_line
+from rlgauge.offline.verdicts import Verdict
+from rlgauge.results.estimates import Estimate
+from rlgauge.results.layout import (
+    Grid,
+    aligned,
+    interval_text,
+    number_text,
+    warning_blocks,
+    wrapped,
+)
+
+
+@dataclass(frozen=True)
+class ValueEstimate:
+    """One method's estimate of one policy's mean discounted return. What is not known is None.
+
+    Attributes:
+        policy: The policy's name.
+        method: Such as "wdr".
+        value: The estimate, whatever the verdict.
+        ci_low: The lower end of its interval.
+        ci_high: The upper end.
+        ess: The effective number of episodes under the policy's weights.
+        verdict: "reliable", "doubtful" or "unreliable".
+        reason: Why.
+        diagnostics: What the verdict goes by.
+    """
+
+    policy: str
+    method: str
+    value: float | None
+    ci_low: float | None
+    ci_high: float | None
+    ess: float | None
+    verdict: Verdict
+    reason: str
+    diagnostics: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A policy's place, by the estimate to go by. Without a reliable one it has no rank.
+
+    Attributes:
+        policy: The policy's name.
+        rank: From 1. It is shared with the one above, unless the two are told apart.
+        method: That of the estimate.
+        value: The estimate and its interval.
+        over_log: Its paired difference from the log's own mean return.
+        over_next: Its paired difference from the next policy.
+        guaranteed_low: Given `bounds`, what its value is at least, whatever the verdicts.
+    """
+
+    policy: str
+    rank: int | None
+    method: str | None
+    value: Estimate | None
+    over_log: Estimate | None
+    over_next: Estimate | None
+    guaranteed_low: float | None
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A policy's mean loss per step. It says how like the log the policy acts, not how well.
+
+    Attributes:
+        policy: The policy's name.
+        group: In a log of several agents, the logged policy whose steps these are.
+        loss: "nll", "action_error" or the name of the user's function.
+        mean: None if it is infinite, as when the policy gives a logged action no chance.
+        ci_low: The lower end of its interval, over episodes.
+        ci_high: The upper end.
+        steps: How many it is the mean of.
+    """
+
+    policy: str
+    group: str | None
+    loss: str
+    mean: float | None
+    ci_low: float | None
+    ci_high: float | None
+    steps: int
+
+
+@dataclass(frozen=True)
+class LogSummary:
+    """The log.
+
+    Attributes:
+        episodes: How many it has.
+        steps: In all.
+        truncated: The episodes that were cut rather than ended.
+        mean_return: Their own mean discounted return, if it has rewards.
+        behaviour: Where its probabilities are from: "logged", "given", "estimated" or None.
+    """
+
+    episodes: int
+    steps: int
+    truncated: int
+    mean_return: Estimate | None
+    behaviour: str | None
+
+
+@dataclass(frozen=True, repr=False)
+class OfflineResults:
+    """The estimates from one log. Print it for the summary.
+
+    Attributes:
+        estimates: By policy and method.
+        ranking: The policies, best first.
+        losses: By policy.
+        log: What they are from.
+        settings: What was estimated: `gamma`, `horizon`, `past_truncation`, `actions`, `confidence`
+            and `resamples`.
+        warnings: Reasons for doubt that are not about one estimate.
+    """
+
+    estimates: list[ValueEstimate]
+    ranking: list[Standing]
+    losses: list[Loss]
+    log: LogSummary
+    settings: dict[str, Any]
+    warnings: list[RunWarning]
+
+    def get(self, method: str | None = None, policy: str | None = None) -> ValueEstimate:
+        """Returns one estimate. By default it is the one to go by, of the only policy."""
+        names = [standing.policy for standing in self.ranking]
+        if policy not in names and (policy is not None or len(names) != 1):
+            raise InputError(
+                f"Name the policy: {listing(list(map(repr, names)), 8) or 'there is none'}."
+            )
+        standing = self.ranking[names.index(policy) if policy else 0]
+        own = {e.method: e for e in self.estimates if e.policy == standing.policy}
+        if (method or standing.method) not in own:
+            lacking = f"There is no {method} estimate" if method else "No estimate is reliable"
+            raise InputError(f"{lacking}. Name one of the methods {listing(list(own), 9)}.")
+        return own[method or str(standing.method)]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns what `--json` prints."""
+        return asdict(self)
+
+    def to_text(self, full: bool = False) -> str:
+        """Returns what `print` shows."""
+        interval = f"{self.settings['confidence'] * 100:g}% interval"
+        blocks = [wrapped(self._heading())]
+        if self.estimates:
+            blocks += [*self._estimate_blocks(interval), *self._ranking_blocks(interval)]
+        if self.losses:
+            has_groups = any(loss.group for loss in self.losses)
+            header = ["policy", *["logged policy"] * has_groups, "loss", "steps", "mean", interval]
+            rows = [
+                [
+                    *map(one_line, [x.policy, *[x.group or ""] * has_groups, x.loss]),
+                    f"{x.steps:,}",
+                    "infinite" if x.mean is None else number_text(x.mean, abs(x.mean)),
+                    interval_text(x.ci_low, x.ci_high, abs(x.mean or 0)),
+                ]
+                for x in self.losses
+            ]
+            blocks += ["The loss says how like the log a policy acts, and is not its value."]
+            blocks += [aligned(Grid(header, rows, 2 + has_groups))]
+        return "\n\n".join(blocks + warning_blocks(self.warnings))
+
+    def __repr__(self) -> str:
+        return self.to_text()
+
+    def _heading(self) -> str:
+        log, settings = self.log, self.settings
+        text = f"{counted(log.episodes, 'episode')} of {counted(log.steps, 'step')} in all"
+        text += f", {log.truncated:,} of them truncated." if log.truncated else "."
+        if not self.estimates or log.mean_return is None:
+            return text
+        kind = "greedy actions" if settings["actions"] == "greedy" else "sampled actions"
+        end = f"over {settings['horizon']:,} steps at most" if settings["horizon"] else "to the end"
+        end = "past any truncation" if settings["past_truncation"] else end
+        own = _with_interval(log.mean_return)
+        note = " Its probabilities were estimated." if log.behaviour == "estimated" else ""
+        return (
+            f"{text} Values are of {kind}, {end}, at gamma {settings['gamma']:g}. The log's own "
+            f"mean return is {own}.{note}"
+        )
+
+    def _estimate_blocks(self, interval: str) -> list[str]:
+        rows = []
+        reasons: dict[tuple[str, str, str], list[str]] = {}
+        for e in self.estimates:
+            scale = max(abs(x or 0) for x in (e.value, e.ci_low, e.ci_high))
+            size = "-" if e.ess is None or e.method == "fqe" else f"{e.ess:,.{int(e.ess < 100)}f}"
+            numbers = [number_text(e.value, scale), interval_text(e.ci_low, e.ci_high, scale), size]
+            rows.append([one_line(e.policy), one_line(e.method), e.verdict, *numbers])
+            if e.verdict != "reliable":
+                reasons.setdefault((e.policy, e.verdict, e.reason), []).append(e.method)
+        lines = [
+            wrapped(f"{policy}, {verdict} by {listing(methods, 9)}: {reason}.", "  ")
+            for (policy, verdict, reason), methods in reasons.items()
+        ]
+        header = ["policy", "method", "verdict", "value", interval, "effective episodes"]
+        return [aligned(Grid(header, rows, 3)), *["\n".join(lines)] * bool(lines)]
+
+    def _ranking_blocks(self, interval: str) -> list[str]:
+        ranked = [standing for standing in self.ranking if standing.rank]
+        blocks, lines = [], []
+        if len(ranked) > 1:
+            rows = [
+                [
+                    str(s.rank),
+                    one_line(s.policy),
+                    str(s.method),
+                    *map(_with_interval, (s.value, s.over_log, s.over_next)),
+                ]
+                for s in ranked
+            ]
+            header = ["rank", "policy", "go by", "value", "over the log", "over the next"]
+            blocks = [aligned(Grid(header, rows, 3))]
+            lines = ["The differences are paired. Policies that are not told apart share a rank."]
+        elif ranked:
+            (s,) = ranked
+            lines = [
+                f"For {s.policy}, go by {s.method}: {_with_interval(s.value)}. That is "
+                f"{_with_interval(s.over_log)} over the log's own return."
+            ]
+        if lacking := [s.policy for s in self.ranking if not s.rank]:
+            lines.append(
+                f"There is no estimate to go by for {listing(lacking, 9)}. Log more episodes, or "
+                "log with a policy that is nearer."
+            )
+        floors = [(s.policy, s.guaranteed_low) for s in self.ranking]
+        if least := [f"{low:.4g} for {name}" for name, low in floors if low is not None]:
+            lines.append(
+                f"Given only the bounds and the probabilities, with "
+                f"{self.settings['confidence'] * 100:g}% confidence each, the value is at least "
+                f"{listing(least, len(least))}."
+            )
+        return [*blocks, "\n".join(wrapped(line, "  ") for line in lines)]
+
+
+def _with_interval(value: Estimate | None) -> str:
+    if value is None:
+        return ""
+    scale = max(abs(x or 0) for x in (value.mean, value.ci_low, value.ci_high))
+    return f"{number_text(value.mean, scale)} {interval_text(value.ci_low, value.ci_high, scale)}"

@@ -1,0 +1,116 @@
+"""Adds to recorded steps the probabilities of their actions."""
+
+from typing import Any
+
+import numpy as np
+
+from rlgauge.core.errors import InputError
+from rlgauge.core.protocols import Agent, Env, Spaces
+from rlgauge.core.records import Row, RunWarning
+from rlgauge.core.steps import Steps
+from rlgauge.environments.task import Task
+from rlgauge.policies.likelihood import Judge
+from rlgauge.policies.loaded import LoadedPolicy
+from rlgauge.results.trajectories import describe_space
+
+#: The kinds of policy that may draw at random, and tell no probabilities.
+_SILENT = ("callable", "policy")
+
+
+def recording_facts(task: Task, probe: Env, limit: int | None) -> dict[str, Any]:
+    """Returns what a condition's recordings say of it, and its spaces under "spaces"."""
+    spaces = Spaces(probe.observation_space, probe.action_space)
+    if (
+        task.kind == "game"
+        or getattr(spaces.action, "shape", None) is None
+        or spaces.observation is None
+    ):
+        raise InputError(
+            "`record` needs one agent, with declared spaces and an action that is a number or an "
+            "array. Leave it off."
+        )
+    # A policy's bounds on its observations may be others, and only the size of a Discrete matters.
+    observation = describe_space(spaces.observation) if not spaces.observation.shape else None
+    return {
+        "horizon": limit,
+        "action_space": describe_space(spaces.action),
+        "observation_space": observation,
+        "spaces": spaces,
+    }
+
+
+def recording_doubts(policy: LoadedPolicy) -> list[RunWarning]:
+    """Says why a policy's recording will be of little use to `offline`."""
+    kind = policy.identity["kind"]
+    if kind in _SILENT and not policy.likelihood:
+        message = (
+            "it tells no probabilities, so its recording has none. `offline` will need `behaviour`"
+        )
+        return [RunWarning("recording-lacks-probabilities", message)]
+    if kind not in ("random", *_SILENT) and policy.identity.get("actions") != "sampled":
+        message = (
+            "its actions are greedy, so its recording explores nothing, and says nothing about a "
+            "policy that acts otherwise. Set `actions` to sampled"
+        )
+        return [RunWarning("greedy-recording", message)]
+    return []
+
+
+class Annotator:
+    """Runs a second copy of the policy along finished episodes, as `offline` will run another.
+
+    Args:
+        agent: The policy.
+        facts: From `recording_facts`.
+        sampled: Whether its actions are drawn. Otherwise each has the probability 1.
+        own: The user's object, if it has a `log_prob`.
+    """
+
+    def __init__(self, agent: Agent, facts: Any, sampled: bool, own: Any) -> None:
+        self._judge = (
+            Judge(agent, facts["spaces"], facts["limit"], True, own and own.value)
+            if sampled
+            else None
+        )
+
+    def __call__(self, rows: list[Row]) -> None:
+        """Adds the column, where the policy's distribution is known."""
+        if not (records := [row.trajectory for row in rows if row.trajectory]):
+            return
+        lengths = np.array([len(record["reward"]) for record in records])
+        logs = np.zeros(lengths.sum())
+        if self._judge:
+            columns = {
+                name: np.concatenate([record[name] for record in records]) for name in records[0]
+            }
+            parts = {name[4:]: part for name, part in columns.items() if name.startswith("obs.")}
+            ids = np.arange(len(records))
+            steps = Steps(
+                ids,
+                lengths,
+                ids < 0,
+                columns.get("obs", parts),
+                columns["action"],
+                columns["reward"],
+                None,
+                columns.get("action_mask"),
+            )
+            try:
+                opinion = self._judge(steps)
+            except InputError as error:
+                raise InputError(
+                    f"Cannot record the probabilities of the actions: {error}."
+                ) from None
+            if not opinion.is_exact:
+                return
+            logs = opinion.log_probs
+        for record, own in zip(records, np.split(logs, lengths.cumsum()[:-1]), strict=True):
+            record["action_logp"] = own
+
+
+def annotation_of(policy: LoadedPolicy) -> tuple[bool, Any] | None:
+    """Returns the last two arguments of a policy's `Annotator`, or None if it can have none."""
+    kind = policy.identity["kind"]
+    if kind in _SILENT:
+        return (True, policy.likelihood) if policy.likelihood else None
+    return kind == "random" or policy.identity.get("actions") == "sampled", None

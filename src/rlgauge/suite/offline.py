@@ -1,0 +1,94 @@
+"""The options of `estimate` and of `rlgauge offline`."""
+
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from rlgauge.core.errors import suggest
+from rlgauge.core.references import is_reference
+from rlgauge.suite.fields import Actions, Bounds, CodeList, Count, Flag, Keywords, Whole
+from rlgauge.suite.options import SharedOptions
+from rlgauge.suite.specs import PolicySpec, policy_entries
+
+METHODS = ("is", "wis", "pdis", "wpdis", "fqe", "dr", "wdr", "loss")
+_LOG, _VALUE, _LOSS = "Log", "Estimates", "Loss"
+
+
+def _methods(given: list[Any]) -> list[Any]:
+    for method in given:
+        if isinstance(method, str) and method not in METHODS and not is_reference(method):
+            near = suggest(method, METHODS) or f" They are {', '.join(METHODS)}, or your own class."
+            raise ValueError(f"There is no method {method!r}.{near}")
+    return [method for at, method in enumerate(given) if method not in given[:at]]
+
+
+class OfflineOptions(SharedOptions):
+    """How to estimate from a log."""
+
+    columns: Annotated[Keywords, Flag(_LOG, "ROLE=NAME", "pairs")] = {}
+    """The log's own names for columns that are not recognised, as in reward=payoff."""
+
+    behaviour: Annotated[Any, Flag(_LOG, "POLICY|estimate")] = None
+    """The policy that made the log, or `estimate`, in place of logged probabilities."""
+
+    env: Annotated[Any, Flag(_LOG, "ENV")] = None
+    """The log's environment, for its spaces and step limit only. It is never stepped."""
+
+    env_kwargs: Annotated[Keywords, Flag(_LOG, "KEY=VALUE", "pairs")] = {}
+    """Arguments for that one's constructor."""
+
+    gamma: Annotated[Annotated[float, Field(ge=0, le=1)] | None, Flag(_VALUE, "G")] = None
+    """The discount. It has no default, and only the loss does without it."""
+
+    methods: Annotated[
+        CodeList, AfterValidator(_methods), Flag(_VALUE, "METHOD", "many", "method")
+    ] = []
+    """Of is, wis, pdis, wpdis, fqe, dr, wdr, loss and your own. By default all that can be."""
+
+    q: Annotated[Any, Flag(_VALUE, "FILE|CODE")] = None
+    """A Q function for dr and wdr in place of the fitted one, or a mapping from policies' names."""
+
+    horizon: Annotated[Count | None, Flag(_VALUE, "N")] = None
+    """The step at which episodes are cut. By default the longest in the log, if any was cut."""
+
+    past_truncation: Annotated[bool, Flag(_VALUE, form="switch")] = False
+    """Estimate the return as if no episode were ever cut. Only fqe, dr and wdr can."""
+
+    bounds: Annotated[Bounds, Flag(_VALUE, "LOW HIGH", "many")] = None
+    """The least and the most that a discounted return can be, for a guaranteed lower bound."""
+
+    resamples: Annotated[Count, Field(ge=100, le=100_000), Flag(_VALUE, "N")] = 1000
+    """The bootstrap's. Episodes of over 2,000 steps get fewer."""
+
+    seed: Annotated[Whole, Field(ge=0, lt=2**63), Flag(_VALUE, "N")] = 0
+    """Of the bootstrap and the fitted models."""
+
+    loss: Annotated[Any, Flag(_LOSS, "nll|action_error|CODE")] = "nll"
+    """The negative log-likelihood, the error of the greedy action, or your function of a batch."""
+
+    batch_size: Annotated[Count, Flag(_LOSS, "N")] = 1024
+    """The steps in a batch."""
+
+    loss_batches: Annotated[Count | None, Flag(_LOSS, "N")] = None
+    """Take the loss over only this many batches."""
+
+    actions: Annotated[Actions, Flag("Policy", "greedy|sampled")] = "sampled"
+    """Estimate the value of the policy's distribution, or that of its likeliest action."""
+
+    @model_validator(mode="after")
+    def _check_gamma(self) -> Self:
+        if self.gamma is None and self.methods != ["loss"]:
+            raise ValueError(
+                "`gamma` has no default, since the value depends on it. Set it, as to 0.99."
+            )
+        return self
+
+
+class OfflineSuite(OfflineOptions):
+    """The options, and the policies."""
+
+    policies: Annotated[list[PolicySpec], BeforeValidator(policy_entries)]
+
+    if TYPE_CHECKING:
+
+        def __init__(self, **settings: Any) -> None: ...
