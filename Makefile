@@ -34,6 +34,7 @@ benchmarks: setup
 	$(BIN)/python -m benchmarks.throughput
 	$(BIN)/python -m benchmarks.simulators
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.offline
 
 setup: .venv/.dev
 

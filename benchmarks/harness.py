@@ -82,7 +82,8 @@ def timed(function, *args, **kwargs):
 def watched(*arguments):
     """Runs the command. Returns its seconds and the most memory that any one process held."""
     started, most = time.perf_counter(), 0
-    words = [sys.executable, "-m", "rlgauge", *map(str, arguments), "--no-progress"]
+    words = [sys.executable, "-m", "rlgauge", *map(str, arguments)]
+    words += ["--no-progress"] if arguments[0] == "run" else []
     process = psutil.Popen(words, stdout=subprocess.DEVNULL)
     family, polls = [process], 0
     while process.poll() is None:

@@ -74,7 +74,8 @@ def judged(
 def _is_flat(result: Estimate) -> bool:
     assert result.ci_low is not None
     assert result.ci_high is not None
-    return result.ci_high - result.ci_low <= 1e-12 * abs(result.ci_high)
+    # A fit stops a little short of its fixed point, which leaves a trace of width.
+    return result.ci_high - result.ci_low <= 1e-7 * abs(result.ci_high)
 
 
 def ranking(

@@ -58,9 +58,7 @@ class Sums:
         """Takes in another shard's."""
         scale = np.maximum(self.scale, other.scale)
         ours, theirs = _relative(self.scale, scale), _relative(other.scale, scale)
-        for name, values in self.timed.items():
-            values *= ours
-            values += other.timed[name] * theirs
+        self.timed = {n: sums * ours + other.timed[n] * theirs for n, sums in self.timed.items()}
         self.plain = {name: values + other.plain[name] for name, values in self.plain.items()}
         self.whole = self.whole * ours[-1] + other.whole * theirs[-1]
         self.squares = self.squares * ours[-1] ** 2 + other.squares * theirs[-1] ** 2

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -144,26 +145,37 @@ def as_array(batch: Batch, name: str, column: Any = None, per_row: int = 1) -> A
     return inner.reshape(len(lengths), -1, *inner.shape[1:])
 
 
+def _refuse(batch: Batch, role: str, values: Array, bad: Array, why: str) -> None:
+    if (rows := bad.reshape(len(bad), -1).any(axis=1)).any():
+        row = int(rows.argmax())
+        value = shorten(repr(values[row : row + 1].tolist()[0]), 60)
+        raise InputError(f"In {batch.place(row)}, the {role} is {value}. {why}")
+
+
+def _require_numbers(batch: Batch, role: str, values: Any) -> None:
+    if isinstance(values, dict):
+        for part in values.values():
+            _require_numbers(batch, role, part)
+    elif values.dtype.kind not in "biuf":
+        is_text = np.array([not _is_number(value) for value in values.tolist()])
+        bad = is_text if is_text.any() else ~is_text
+        _refuse(batch, role, values, bad, "It should be a number or a list of them.")
+    elif values.dtype.kind == "f":
+        _refuse(batch, role, values, ~np.isfinite(values), "It should be finite.")
+
+
+def _is_number(value: Any) -> bool:
+    try:
+        float(value)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
 def _checked(found: dict[str, Any], batch: Batch) -> dict[str, Any]:
-    def refuse(role: str, values: Array, bad: Array, why: str) -> None:
-        if (rows := bad.reshape(len(bad), -1).any(axis=1)).any():
-            row = int(rows.argmax())
-            value = shorten(repr(values[row : row + 1].tolist()[0]), 60)
-            raise InputError(f"In {batch.place(row)}, the {role} is {value}. {why}")
-
-    def numbers(role: str, values: Any) -> Any:
-        if isinstance(values, dict):
-            return {key: numbers(role, part) for key, part in values.items()}
-        if values.dtype.kind not in "biuf":
-            refuse(
-                role, values, np.ones(len(values), bool), "It should be a number or a list of them."
-            )
-        if values.dtype.kind == "f":
-            refuse(role, values, ~np.isfinite(values), "It should be finite.")
-        return values
-
+    refuse = partial(_refuse, batch)
     for role in found.keys() - {"episode", "agent", "policy"}:
-        values = found[role] = numbers(role, found[role])
+        _require_numbers(batch, role, values := found[role])
         if role not in _WIDE:
             if isinstance(values, dict) or values.size != len(values):
                 raise InputError(f"The log's {role} has several values in a row. Give it one.")
@@ -175,16 +187,12 @@ def _checked(found: dict[str, Any], batch: Batch) -> dict[str, Any]:
         refuse("step", found["step"], found["step"] % 1 != 0, "It should be a whole number.")
         found["step"] = found["step"].astype(np.int64)
     probs = found.pop("prob", None)
-    if "log_prob" not in found and probs is not None:
-        hint = " If these are logarithms, say so in `columns`, as log_prob=NAME." * bool(
-            (probs <= 0).all()
-        )
-        refuse(
-            "probability",
-            probs,
-            probs <= 0,
-            f"An action that was taken had a chance above 0.{hint}",
-        )
+    probs = None if "log_prob" in found else probs
+    if probs is not None:
+        why = "An action that was taken had a chance above 0."
+        if (probs <= 0).all():
+            why += " If these are logarithms, say so in `columns`, as log_prob=NAME."
+        refuse("probability", probs, probs <= 0, why)
         found["log_prob"] = np.log(probs.astype(np.float64))
     action = found["action"]
     # A density may exceed 1. Floats that are all whole are discrete actions too, if there are many.
