@@ -201,7 +201,7 @@ class OfflineResults:
             if e.verdict != "reliable":
                 reasons.setdefault((e.policy, e.verdict, e.reason), []).append(e.method)
         lines = [
-            wrapped(f"{policy}, {verdict} by {listing(methods, 9)}: {reason}.", "  ")
+            wrapped(f"{policy} by {listing(methods, 9)} is {verdict}: {reason}.", "  ")
             for (policy, verdict, reason), methods in reasons.items()
         ]
         header = ["policy", "method", "verdict", "value", interval, "effective episodes"]
