@@ -180,6 +180,37 @@ def test_a_behaviour_policy_stands_in_for_the_probabilities():
         on_lake(log, behaviour=lake_policy(0))
 
 
+def with_done(log):
+    done = log.pop("terminated") | log["truncated"]
+    return log | {"done": done}
+
+
+def test_done_is_not_taken_for_a_termination():
+    log = with_done(lake_log(2000, 12))
+    assert on_lake(log).to_dict() == on_lake(lake_log(2000, 12)).to_dict()
+    del log["truncated"]
+    unsure = on_lake(log)
+    assert (unsure.get("fqe").verdict, codes(unsure)) == ("doubtful", {"ends-ambiguous"})
+    with pytest.raises(rlgauge.InputError, match="set `horizon` to 12"):
+        on_lake(log, past_truncation=True)
+    told = on_lake(log, horizon=12)
+    assert not told.warnings
+    assert_covers(told.get("fqe"), lake(12).value(lake_policy(0.15), 0.99))
+
+
+def test_only_fitted_q_sees_past_an_early_cut():
+    results = on_lake(lake_log(4000, 12), horizon=30)
+    assert "cut-before-horizon" in codes(results)
+    assert [e.method for e in results.estimates if e.verdict == "reliable"] == ["fqe"]
+    assert_covers(results.get(), lake(30).value(lake_policy(0.15), 0.99))
+
+
+def test_a_plain_function_has_probabilities_of_zero_and_one():
+    results = rlgauge.estimate(BANDIT, lambda observation: 0, gamma=1)
+    assert values(results)["is"] == pytest.approx(4 / 3)
+    assert "no-distribution" in codes(results)
+
+
 class OwnWis:
     def estimate(self, episode):
         weight = np.exp((episode.log_probs - episode.behaviour_log_probs).sum())
@@ -198,6 +229,8 @@ def test_a_q_function_of_zero_leaves_the_per_decision_estimates():
     assert (found["dr"], found["wdr"]) == pytest.approx((found["pdis"], found["wpdis"]))
     with pytest.raises(rlgauge.InputError, match="does not cover the log"):
         on_lake(lake_log(), q=np.zeros((3, 4)))
+    with pytest.raises(rlgauge.InputError, match="`q` failed: TypeError"):
+        on_lake(lake_log(), q=lambda observations: 0)
 
 
 @pytest.fixture

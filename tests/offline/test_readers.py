@@ -80,6 +80,29 @@ def test_other_names_and_logarithms(clean):
         on_lake(log, columns={"reward": "Payof"})
 
 
+def test_a_column_of_versions_is_not_several_agents(clean):
+    log = lake_log()
+    assert on_lake(log | {"policy_id": log["episode_id"] % 2}).to_dict() == clean
+    assert (
+        on_lake(log | {"agent": log["episode_id"] % 2}, columns={"agent": None}).to_dict() == clean
+    )
+
+
+def test_observations_over_several_columns():
+    log = {"episode": [0], "action": [0], "obs.at.1": [2.0], "obs.at.0": [1.0], "obs.k": [3.0]}
+    with closing(Log(read_batches(log), {})) as read:
+        np.testing.assert_equal(next(iter(read)).observations, {"at": [[1, 2]], "k": [3]})
+    with closing(Log(read_batches(log), {"observation": "obs.k,obs.at.0"})) as read:
+        np.testing.assert_equal(next(iter(read)).observations, [[3, 1]])
+
+
+def test_an_order_that_nothing_confirms_is_doubted():
+    log = {name: lake_log()[name] for name in ("episode_id", "obs", "action", "reward")}
+    assert "order-assumed" not in codes(on_lake(log))
+    order = np.random.default_rng(0).permutation(len(log["obs"]))
+    assert "order-assumed" in codes(on_lake({name: part[order] for name, part in log.items()}))
+
+
 def changed(**cells):
     return lambda records: records[2].update(cells)
 

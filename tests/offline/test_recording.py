@@ -6,12 +6,13 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from sb3_contrib import RecurrentPPO
+from scipy import stats
 from stable_baselines3 import PPO, SAC
 from torch import distributions
 
 import rlgauge
 from tests import envs
-from tests.checkpoints import new_model, saved
+from tests.checkpoints import linear_model, new_model, saved
 from tests.offline.logs import assert_covers, lake_policy, on_lake, values
 from tests.policies.models import Masked, mlp
 from tests.support import codes, command
@@ -116,6 +117,20 @@ def test_one_network_is_estimated_from_the_recording_of_another(
     assert results.get("fqe").value == pytest.approx(truth.mean(), rel=0.1)
     estimated = rlgauge.estimate(tmp_path, target, gamma=1, behaviour="estimate", methods="wdr")
     assert estimated.get("wdr").value == pytest.approx(truth.mean(), rel=0.1)
+
+
+def test_actions_that_were_logged_before_clipping():
+    env = envs.PaysAction(action_space=gym.spaces.Box(-1, 1, (1,)))
+    drawn = np.random.default_rng(0).normal(1, 1, (4000, 1))
+    log = {"episode": np.arange(4000), "obs": 0 * drawn, "action": drawn}
+    log |= {"reward": drawn.clip(-1, 1), "log_prob": stats.norm.logpdf(drawn, 1)}
+    results = rlgauge.estimate(log, linear_model(env, [[0.0]], [1.0]), gamma=1)
+    assert "actions-unclipped" in codes(results)
+    assert_covers(results.get("wdr"), stats.norm(1).expect(lambda x: np.clip(x, -1, 1)))
+    with pytest.raises(
+        rlgauge.InputError, match=r"step 0 of episode \d+, the action .* is outside"
+    ):
+        rlgauge.estimate(log, new_model(SAC, env), gamma=1)
 
 
 def test_a_recording_resumes_and_is_the_same_on_workers(tmp_path):

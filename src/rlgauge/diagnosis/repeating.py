@@ -67,7 +67,7 @@ def _about_policy(bench: Bench, rows: list[Row]) -> Iterator[RunWarning]:
             "from one episode to the next, or has a generator of its own. Give it a `reset(seed)` "
             "method that clears that.",
         )
-    elif bench.policy.batching != "opaque" and (
+    elif (bench.policy.batching != "opaque" and bench.condition.task.is_seedable) and (
         differing := _differing(rows, bench.rows(lanes=EPISODES))
     ):
         yield RunWarning(

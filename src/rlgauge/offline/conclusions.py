@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rlgauge.offline import verdicts
+from rlgauge.offline.caveats import Caveats
 from rlgauge.offline.results import Standing, ValueEstimate
 from rlgauge.offline.study import ROBUST, Findings
 from rlgauge.offline.values import Array
@@ -26,7 +27,7 @@ def resampled(values: Array, confidence: float, episodes: int) -> Estimate:
 
 
 def judged(
-    policy: str, findings: Findings, confidence: float, has_memory: bool, caveats: Mapping[str, str]
+    policy: str, findings: Findings, confidence: float, has_memory: bool, caveats: Caveats
 ) -> list[ValueEstimate]:
     """Returns a policy's estimates.
 
@@ -35,7 +36,7 @@ def judged(
         findings: What the log shows.
         confidence: Of the intervals.
         has_memory: Whether its actions depend on more than the observation.
-        caveats: Why "all" estimates, or the "weighted" ones, can be doubtful at best.
+        caveats: Those of the log.
     """
     episodes = round(findings.sums.plain["count"][0])
     weights: dict[str, Any] = {}
@@ -45,13 +46,12 @@ def judged(
     estimates = []
     for method, values in findings.values.items():
         result = resampled(values, confidence, episodes)
-        caveat = caveats.get("all")
+        caveat = caveats.fitted if method == "fqe" else caveats.weighted
         if method == "fqe":
             seen = findings.fit
             verdict, reason = verdicts.of_fit(seen, episodes, has_memory)
         else:
             seen = weights | (findings.fit if method in ROBUST else {})
-            caveat = caveat or caveats.get("weighted")
             verdict, reason = (
                 verdicts.of_weights(weights)
                 if weights

@@ -20,7 +20,7 @@ class LoggedSteps:
 
     Attributes:
         observations: As logged.
-        actions: As logged.
+        actions: As logged, but within their bounds.
         rewards: As logged.
         log_probs: Of those actions under the policy that is being evaluated.
         behaviour_log_probs: Under the one that took them, if known.

@@ -16,18 +16,19 @@ from rlgauge.core.references import is_reference, reference
 from rlgauge.core.text import listing
 from rlgauge.offline import conclusions
 from rlgauge.offline.behaviour import estimate_behaviour
+from rlgauge.offline.caveats import caveats_of
 from rlgauge.offline.jobs import Scoring, Subject, asked
 from rlgauge.offline.logs.log import Log
 from rlgauge.offline.losses import BUILT_IN, LossSpec
 from rlgauge.offline.results import LogSummary, Loss, OfflineResults
-from rlgauge.offline.spaces import Setting, in_spaces
+from rlgauge.offline.spaces import Setting, first_outside, in_spaces
 from rlgauge.offline.study import ROBUST, WEIGHTED, Findings, Study, can_fit, is_tabular
 from rlgauge.offline.sums import Resampling
 from rlgauge.offline.values import Target
 from rlgauge.policies.agents import BareAgent
 from rlgauge.policies.choosing import choice_sizes
 from rlgauge.policies.held import Held
-from rlgauge.policies.likelihood import Opinion
+from rlgauge.policies.likelihood import Judge, Opinion
 from rlgauge.policies.loading import find_policies
 from rlgauge.policies.tables import read_table
 from rlgauge.runner.names import distinct_names
@@ -72,6 +73,10 @@ class Estimation:
                 f"The log has an episode of {log.longest:,} steps, past the limit of {horizon:,}. "
                 "Raise `horizon`."
             )
+        if horizon and not log.tells_cuts:
+            log.cut_at(horizon)
+        self._caveats = caveats_of(log, horizon, self._source, suite.past_truncation)
+        self._warnings += self._caveats.warnings
         gamma = 1.0 if suite.gamma is None else suite.gamma
         self._target = Target(
             gamma, None if suite.past_truncation else horizon, suite.past_truncation
@@ -99,7 +104,7 @@ class Estimation:
                 losses += self._losses(name, scoring, found)
                 if found.values:
                     estimates += conclusions.judged(
-                        name, found, suite.confidence, has_memory, self._caveats()
+                        name, found, suite.confidence, has_memory, self._caveats
                     )
                     found.sums.timed.clear()
                     findings[name] = found
@@ -176,6 +181,7 @@ class Estimation:
     def _prepare(self, subject: Subject) -> tuple[list[str], Scoring, bool]:
         """Returns the built-in methods to run, what to sum, and whether the policy has a memory."""
         suite, log, judge = self._suite, self._log, subject.judge()
+        self._note_outside(subject, judge)
         action = subject.spaces.action
         first = in_spaces(next(iter(log)), subject.spaces, bool(log.facts.get("module_scale")))
         opinion = asked(subject, judge, first.select(np.arange(len(first.ids)) == 0), True)
@@ -232,7 +238,10 @@ class Estimation:
             lacks = suite.loss == "nll" and not (subject.sampled and opinion.is_exact)
             return "nll needs a distribution, so set `loss` to action_error" if lacks else None
         if log.groups:
-            return "the log has several agents, for which there is only the loss"
+            return (
+                "the log has several agents, for which there is only the loss. If that column is "
+                "only a label, set agent=none in `columns`"
+            )
         if "reward" not in log.roles:
             return "the log has no reward column, so name it in `columns`, as reward=NAME"
         if method != "fqe" and self._source is None:
@@ -266,13 +275,17 @@ class Estimation:
             )
             self._warnings.append(RunWarning("no-distribution", message))
 
-    def _caveats(self) -> dict[str, str]:
-        caveats = {}
-        if self._source == "estimated":
-            caveats["weighted"] = "the behaviour probabilities were estimated"
-        if self._log.unfinished > self._log.episodes / 20 and not self._suite.past_truncation:
-            caveats["all"] = "many episodes are unfinished"
-        return caveats
+    def _note_outside(self, subject: Subject, judge: Judge) -> None:
+        """Trainers log actions as drawn, before clipping. A squashed policy has none such."""
+        if found := first_outside(self._log, subject.spaces):
+            episode, error = found
+            try:
+                judge(episode)
+            except InputError:
+                raise error from None
+            where = str(error).partition(". Check")[0]
+            message = f"{where}. Such actions are taken as drawn, before they were clipped."
+            self._warnings.append(RunWarning("actions-unclipped", message))
 
     def _given_q(self, name: str) -> Any:
         given = self._suite.q

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from rlgauge.core.errors import EpisodeError, InputError, describe
 from rlgauge.core.protocols import Agent, Spaces
@@ -73,6 +74,11 @@ class ShardJob:
                 )
             steps = replace(steps, log_probs=logs)
         opinion = _asked(workspace, self.key, self.subject, steps, self.with_spread)
+        if isinstance(space := self.subject.open().spaces.action, Box):
+            # Q must see the logged actions as it sees the policy's, or dr and wdr are biased.
+            steps = replace(steps, actions=steps.actions.clip(space.low, space.high))
+            if opinion.spread is not None:
+                opinion = replace(opinion, spread=opinion.spread.clip(space.low, space.high))
         with np.errstate(all="ignore"):
             result = self.work(steps, opinion)
         yield result

@@ -231,8 +231,8 @@ class OfflineResults:
             ]
         if lacking := [s.policy for s in self.ranking if not s.rank]:
             lines.append(
-                f"There is no estimate to go by for {listing(lacking, 9)}. Log more episodes, or "
-                "log with a policy that is nearer."
+                f"There is no estimate to go by for {listing(lacking, 9)}. The reasons above say "
+                "what the log lacks."
             )
         floors = [(s.policy, s.guaranteed_low) for s in self.ranking]
         if least := [f"{low:.4g} for {name}" for name, low in floors if low is not None]:

@@ -61,6 +61,11 @@ class Setting:
         """Returns the spaces in which a policy meets the log, and checks the log against them."""
         own = policy.spaces or Spaces(None, None)
         observation = self.observation or _observations(log, own.observation)
+        parts = observation.spaces if isinstance(observation, kinds.Dict) else {}
+        if lacking := [key for key in parts if f"observation.{key}" not in log.extents]:
+            raise InputError(
+                f"The observations have a part {lacking[0]!r}. Log it as obs.{lacking[0]}."
+            )
         action = self.action or own.action or _actions(log, policy, observation)
         if isinstance(observation, kinds.Discrete):
             _require_within(log, "observation", observation)
@@ -127,6 +132,22 @@ def _require_within(log: Log, role: str, space: Any) -> None:
             bad := ((values % 1 != 0) | (values < first) | (values >= first + sizes)).any(axis=1)
         ).any():
             raise outside(log, steps, int(bad.argmax()), role, space)
+
+
+def first_outside(log: Log, spaces: Spaces) -> tuple[Steps, InputError] | None:
+    """Returns the first episode with a continuous action beyond its bounds, and an error."""
+    space, extent = spaces.action, log.extents["action"]
+    if not isinstance(space, kinds.Box):
+        return None
+    slack, is_scaled = 1e-5 * (space.high - space.low), bool(log.facts.get("module_scale"))
+    if not is_scaled and space.low.max() <= extent.low and extent.high <= space.high.min():
+        return None
+    for steps in (in_spaces(shard, spaces, is_scaled) for shard in log):
+        is_beyond = (steps.actions < space.low - slack) | (steps.actions > space.high + slack)
+        if len(rows := np.flatnonzero(is_beyond.reshape(len(is_beyond), -1).any(axis=1))):
+            episode = steps.select(steps.ids == steps.by_step(steps.ids)[rows[0]])
+            return episode, outside(log, steps, int(rows[0]), "action", space)
+    return None
 
 
 def outside(log: Log, steps: Steps, row: int, role: str, space: Space) -> InputError:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from rlgauge.core.errors import InputError
+from rlgauge.core.errors import InputError, describe
 from rlgauge.core.steps import Steps
 from rlgauge.stats.resampling import mixed
 
@@ -129,7 +129,13 @@ class GivenQ:
 
     def _ask(self, steps: Steps, actions: Array) -> Array:
         if callable(self.q):
-            values = np.asarray(self.q(steps.observations, actions), np.float64)
+            try:
+                values = np.asarray(self.q(steps.observations, actions), np.float64)
+            except Exception as error:
+                raise InputError(
+                    f"`q` failed: {describe(error)}\nIt takes a batch of observations and one of "
+                    "actions, and returns a number for each pair."
+                ) from error
         else:
             try:
                 index = (steps.observations.ravel().astype(int), actions.ravel().astype(int))

@@ -62,6 +62,8 @@ class _Context:
     def keep_history(self) -> Any:
         raise InputError("A policy that asks for `history` or `env` cannot be judged from a log.")
 
+    copy_env = keep_history
+
 
 class _Forcing(Chooser):
     """Stands in for a policy's chooser: notes the outputs, and has the logged actions taken."""

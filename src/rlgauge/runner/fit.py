@@ -14,6 +14,7 @@ from rlgauge.engines.lineups import Lineup
 from rlgauge.environments.inspection import protocol_of
 from rlgauge.runner.condition_plans import ConditionPlan
 from rlgauge.runner.policy_plans import PolicyPlan
+from rlgauge.runner.recording import require_recordable
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ def try_fit(policy: PolicyPlan, condition: ConditionPlan, probe: Env) -> Fit:
     if lacking := {k: v for k, v in trained_with.items() if k not in condition.record.kwargs}:
         clause = f"it was trained with the constructor arguments {spell_arguments(lacking)}"
         doubts.append(RunWarning("env-differs", clause))
+    if (facts := condition.condition.recording) is not None:
+        require_recordable(policy.loaded, facts)
     seats = {}
     if isinstance(agent, Lineup):
         names = list(policy.record.members)

@@ -114,3 +114,15 @@ def annotation_of(policy: LoadedPolicy) -> tuple[bool, Any] | None:
     if kind in _SILENT:
         return (True, policy.likelihood) if policy.likelihood else None
     return kind == "random" or policy.identity.get("actions") == "sampled", None
+
+
+def require_recordable(policy: LoadedPolicy, facts: Any) -> None:
+    """Refuses, before any episode runs, a policy whose probabilities cannot be worked out."""
+    if annotation := annotation_of(policy):
+        try:
+            Annotator(policy.agent, facts, *annotation)
+        except InputError as error:
+            raise InputError(
+                "Its probabilities cannot be recorded, since its own wrappers need more than the "
+                "environment's observations, as Atari's do. Make them the task's `wrappers`."
+            ) from error

@@ -420,3 +420,11 @@ def test_an_env_without_spaces_takes_the_outputs_as_actions():
     module = nn.Linear(1, 1)
     module.weight.data.fill_(2), module.bias.data.fill_(1)
     assert rlgauge.evaluate(module, OldPaysAction, seeds=[10]).returns == [39]
+
+
+def test_a_distribution_counts_wherever_it_stands():
+    def both(values):
+        return values + 5, torch.distributions.Normal(values, 1.0)
+
+    env = envs.PaysAction(action_space=spaces.Box(-9, 9, (1,)))
+    assert rlgauge.evaluate(Constant([2.0], both), env, episodes=1).returns[0] == 2

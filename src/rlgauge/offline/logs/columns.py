@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from rlgauge.core.errors import InputError, suggest
 from rlgauge.core.text import listing, shorten
+from rlgauge.suite.expansion import natural_key
 
 #: By role, the usual names in lower case. The first that a log has is taken.
 NAMES = {
@@ -20,7 +21,8 @@ NAMES = {
     "observation": "obs observation observations state states s",
     "action": "action actions a act",
     "reward": "reward rewards r rew",
-    "terminated": "terminated terminateds terminal terminals terminations is_terminal done dones",
+    "terminated": "terminated terminateds terminal terminals terminations is_terminal",
+    "done": "done dones",
     "truncated": "truncated truncateds timeout timeouts truncations",
     "log_prob": "action_logp action_log_prob action_log_probs log_prob log_probs logp logprob "
     "logprobs behaviour_log_prob behavior_log_prob",
@@ -59,7 +61,9 @@ def roles_of(batch: Batch, mapping: Mapping[str, Any]) -> dict[str, Any]:
     for role in NAMES:
         if names := _names(role, list(batch.columns), mapping):
             parts = {name: as_array(batch, name) for name in names}
-            found[role] = _joined(parts) if len(parts) > 1 or "." in names[0] else parts[names[0]]
+            is_one = len(parts) == 1 and "." not in names[0]
+            is_listed = isinstance(given := mapping.get(role), list) or "," in str(given)
+            found[role] = parts[names[0]] if is_one else _joined(parts, is_listed)
             if found[role] is None:
                 del found[role]
     for role in ("observation", "action"):
@@ -69,7 +73,15 @@ def roles_of(batch: Batch, mapping: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError("Actions in several parts cannot be read. Give them as one vector.")
     if "prob" in mapping:
         found.pop("log_prob", None)
-    return _checked(found, batch)
+    found = _checked(found, batch)
+    if (done := found.pop("done", None)) is not None:  # It means either kind of end.
+        if not found.keys() & {"terminated", "truncated"}:
+            batch.facts = {**batch.facts, "done_only": True}
+        if "terminated" in found:
+            found.setdefault("truncated", done & ~found["terminated"])
+        else:
+            found["terminated"] = done & ~found.get("truncated", np.False_)
+    return found
 
 
 def missing(role: str, present: Iterable[str]) -> InputError:
@@ -83,6 +95,10 @@ def missing(role: str, present: Iterable[str]) -> InputError:
 def _names(role: str, present: list[str], mapping: Mapping[str, Any]) -> list[str]:
     folded = {re.sub(r"[\s-]+", "_", name.strip().lower()): name for name in present}
     given = mapping.get(role)
+    if role in mapping and given in (None, "none"):
+        return []
+    if isinstance(given, str) and "," in given and given not in present:
+        given = given.split(",")
     if isinstance(given, list):
         return [name for each in given for name in _names(role, present, {role: each})]
     taken = [name for names in mapping.values() for name in np.ravel(names)]
@@ -101,12 +117,17 @@ def _names(role: str, present: list[str], mapping: Mapping[str, Any]) -> list[st
     return []
 
 
-def _joined(parts: dict[str, Any]) -> Any:
+def _joined(parts: dict[str, Any], as_vector: bool) -> Any:
     if any(part is None for part in parts.values()):
         return None
-    if all("." in name and not name.rpartition(".")[2].isdecimal() for name in parts):
-        return {name.partition(".")[2]: part for name, part in parts.items()}
-    return np.column_stack([part.reshape(len(part), -1) for part in parts.values()])
+    keys = {name: name.partition(".")[2].partition(".") for name in parts}
+    if as_vector or not all(key and not key.isdecimal() for key, _, _ in keys.values()):
+        return np.column_stack([part.reshape(len(part), -1) for part in parts.values()])
+    groups: dict[str, dict[str, Any]] = {}  # Such as obs.speed.0 and obs.speed.1.
+    for name in sorted(parts, key=natural_key):
+        key, dot, rest = keys[name]
+        groups.setdefault(key if rest.isdecimal() else key + dot + rest, {})[name] = parts[name]
+    return {k: _joined(g, True) if len(g) > 1 else g.popitem()[1] for k, g in groups.items()}
 
 
 def as_array(batch: Batch, name: str, column: Any = None, per_row: int = 1) -> Any:
@@ -180,7 +201,7 @@ def _checked(found: dict[str, Any], batch: Batch) -> dict[str, Any]:
             if isinstance(values, dict) or values.size != len(values):
                 raise InputError(f"The log's {role} has several values in a row. Give it one.")
             found[role] = values.ravel()
-    for role in found.keys() & {"terminated", "truncated", "action_mask"}:
+    for role in found.keys() & {"terminated", "truncated", "done", "action_mask"}:
         refuse(role, found[role], (found[role] != 0) & (found[role] != 1), "It should be 0 or 1.")
         found[role] = found[role].astype(bool)
     if "step" in found:

@@ -6,6 +6,7 @@ order of the rows nor the number of workers changes any result.
 
 import bisect
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -66,6 +67,8 @@ class Log:
             "module_scale" if continuous actions are as RLlib logs them, within [-1, 1].
         groups: The names of its policies, if it has several agents.
         longest_cut: The length of the longest episode that was flagged as truncated, or 0.
+        ended: By length, how many episodes count as terminated.
+        cut: Likewise, the others.
         unfinished: How many episodes end with no flag.
         explores: Whether any action had a probability other than 1.
     """
@@ -75,8 +78,11 @@ class Log:
         self.extents: dict[str, Extent] = {}
         self.facts: dict[str, Any] = {}
         self.groups: list[str] = []
-        self.steps = self.episodes = self.truncated = self.longest = self.longest_cut = 0
-        self.explores = False
+        self.steps = self.episodes = self.longest = self.longest_cut = 0
+        self.explores = self._is_scattered = False
+        self.ended: Counter[int] = Counter()
+        self.cut: Counter[int] = Counter()
+        self._cut_at = 0
         self.warnings: list[RunWarning] = []
         self._labels: dict[int, str] = {}
         self._agents: set[str] = set()
@@ -94,7 +100,13 @@ class Log:
         except BaseException:
             self.close()
             raise
-        self.groups = self.groups if len(self._agents) > 1 or len(self.groups) > 1 else []
+        self.groups = self.groups if len(self._agents) > 1 else []
+        if self._is_scattered and not self.roles & {"step", "next_observation", *_FLAGS}:
+            message = (
+                "The rows of an episode do not stand together, and nothing in the log confirms "
+                "their order. If they are shuffled, name the column in `columns`, as step=NAME."
+            )
+            self.warnings.append(RunWarning("order-assumed", message))
         self.unfinished = len(self._unfinished)
         if self._unfinished:
             which = listing([self.label(each) for each in self._unfinished[:4]], 3)
@@ -105,6 +117,21 @@ class Log:
             )
             self.warnings.append(RunWarning("unfinished-episodes", message))
 
+    @property
+    def truncated(self) -> int:
+        """How many episodes were cut."""
+        return self.cut.total()
+
+    @property
+    def tells_cuts(self) -> bool:
+        """Whether it says which ends are a time limit's."""
+        return bool(self.roles & set(_FLAGS)) and not self.facts.get("done_only")
+
+    def cut_at(self, length: int) -> None:
+        """Counts the episodes of one length as truncated, whatever their flags say."""
+        self._cut_at = length
+        self.cut[length] += self.ended.pop(length, 0)
+
     def __len__(self) -> int:
         return len(self._shards)
 
@@ -114,7 +141,7 @@ class Log:
             yield Steps(
                 columns["id"],
                 columns["length"],
-                columns["terminated"],
+                columns["terminated"] & (columns["length"] != self._cut_at),
                 _nested(columns, "observation"),
                 columns["action"],
                 columns["reward"] if "reward" in columns else np.zeros(len(columns["action"])),
@@ -230,7 +257,9 @@ class Log:
         is_open = ~ended[lasts] & has_flags & ("truncated" in self.roles or lengths < lengths.max())
         self._unfinished += columns["id"][lasts[is_open]].tolist()
         self.steps, self.episodes = self.steps + len(starts), self.episodes + len(firsts)
-        self.truncated += int((~terminated).sum())
+        self.ended.update(lengths[terminated].tolist())
+        self.cut.update(lengths[~terminated].tolist())
+        self._is_scattered |= bool((np.diff(columns["row"])[~starts[1:]] != 1).any())
         self.longest = max(self.longest, int(lengths.max()))
         self.longest_cut = max(
             self.longest_cut, int(lengths[~terminated & ~is_open].max(initial=0))

@@ -171,6 +171,10 @@ class _ModuleModel(Model):
         if isinstance(result, Mapping) and (keys := [key for key in OUTPUT_NAMES if key in result]):
             return self._read(result[keys[0]], rows)
         if isinstance(result, tuple | list) and result:
+            if distributions := [part for part in result[1:] if is_distribution(part)]:
+                return self._read(
+                    result[0] if is_distribution(result[0]) else distributions[0], rows
+                )
             self._require_no_twin(result)
             return self._read(result[0], rows)
         if not isinstance(result, torch.Tensor | np.ndarray | np.generic | int | float):

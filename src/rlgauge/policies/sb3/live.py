@@ -126,7 +126,7 @@ def _adapter(model: Any, spec: PolicySpec) -> tuple[list[Piece], Normalizers, li
         layers.append(None)
     elif spec.normalizer is None and not has_own and _was_normalized(model):
         raise InputError(
-            "The model was trained behind a VecNormalize, and its environment has none. Without it "
+            "The model was trained behind a VecNormalize, and `model.env` has none. Without it "
             "the score would be wrong. Give it or its file as `normalizer`, or set that to none."
         )
     pieces = _atari_of(env)
