@@ -186,7 +186,7 @@ def test_every_kind_of_space_can_be_observed_and_acted_in(space):
     assert len(set(alone.returns)) > 3
 
     class Echo:  # Reads stacked observations, and plays each back.
-        reads = space
+        reads, batching = space, "invariant"
 
         def start(self, seed):
             return None

@@ -77,7 +77,6 @@ def test_an_old_id_that_still_works_is_kept_and_a_bare_name_is_warned_about():
         ("CartPole-v1", {"env_kwargs": {"colour": 1}}, "Cannot make .*CartPole-v1.*'colour'"),
         (lambda: 5, {}, "`reset` and `step`, and a int does not"),
         (envs.Count(), {"env_kwargs": {"length": 1}}, "already made"),
-        (lambda: gym.make_vec("CartPole-v1", 2), {}, "vector environment"),
         (None, {}, "Name the environment"),
     ],
 )

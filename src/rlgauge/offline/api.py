@@ -11,7 +11,8 @@ from rlgauge.offline.logs.log import Log
 from rlgauge.offline.logs.sources import read_batches
 from rlgauge.offline.results import OfflineResults
 from rlgauge.runner.api import with_options
-from rlgauge.suite.offline import OfflineOptions, OfflineSuite
+from rlgauge.suite.offline import OfflineOptions
+from rlgauge.suite.specs import OfflineSuite
 
 
 @with_options(OfflineOptions)

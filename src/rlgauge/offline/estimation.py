@@ -35,8 +35,8 @@ from rlgauge.runner.names import distinct_names
 from rlgauge.runner.placement import executor_for
 from rlgauge.runner.policy_plans import PolicyPlan, plan_policy
 from rlgauge.stats.betting import lower_bound
-from rlgauge.suite.offline import METHODS, OfflineSuite
-from rlgauge.suite.specs import PolicySpec
+from rlgauge.suite.offline import METHODS
+from rlgauge.suite.specs import OfflineSuite, PolicySpec
 
 #: Resamples x time steps. Long episodes get fewer resamples, down to the least.
 _USUAL_CELLS, _MOST_CELLS, _LEAST_RESAMPLES = 2_000_000, 20_000_000, 200

@@ -1,20 +1,20 @@
 """The options of `estimate` and of `rlgauge offline`."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from rlgauge.core.errors import suggest
-from rlgauge.core.references import is_reference
 from rlgauge.suite.fields import Actions, Bounds, CodeList, Count, Flag, Keywords, Whole
 from rlgauge.suite.options import SharedOptions
-from rlgauge.suite.specs import PolicySpec, policy_entries
 
 METHODS = ("is", "wis", "pdis", "wpdis", "fqe", "dr", "wdr", "loss")
 _LOG, _VALUE, _LOSS = "Log", "Estimates", "Loss"
 
 
 def _methods(given: list[Any]) -> list[Any]:
+    from rlgauge.core.references import is_reference  # `--help` must not wait for NumPy.
+
     for method in given:
         if isinstance(method, str) and method not in METHODS and not is_reference(method):
             near = suggest(method, METHODS) or f" They are {', '.join(METHODS)}, or your own class."
@@ -82,13 +82,3 @@ class OfflineOptions(SharedOptions):
                 "`gamma` has no default, since the value depends on it. Set it, as to 0.99."
             )
         return self
-
-
-class OfflineSuite(OfflineOptions):
-    """The options, and the policies."""
-
-    policies: Annotated[list[PolicySpec], BeforeValidator(policy_entries)]
-
-    if TYPE_CHECKING:
-
-        def __init__(self, **settings: Any) -> None: ...

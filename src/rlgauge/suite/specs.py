@@ -23,6 +23,7 @@ from rlgauge.suite.fields import (
     Whole,
     as_list,
 )
+from rlgauge.suite.offline import OfflineOptions
 from rlgauge.suite.options import Options
 from rlgauge.suite.perturb import Perturb
 
@@ -189,5 +190,15 @@ class Suite(Options):
     """Stop at the first failed episode, or retry it once and then record it."""
 
     if TYPE_CHECKING:  # The fields' types are what comes out; far more is accepted.
+
+        def __init__(self, **settings: Any) -> None: ...
+
+
+class OfflineSuite(OfflineOptions):
+    """Some policies, and how to estimate them from a log."""
+
+    policies: Annotated[list[PolicySpec], BeforeValidator(policy_entries)]
+
+    if TYPE_CHECKING:
 
         def __init__(self, **settings: Any) -> None: ...

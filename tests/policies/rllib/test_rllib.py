@@ -71,7 +71,8 @@ def trained(connected_ray, tmp_path_factory):
     @functools.cache
     def train(kind):
         algorithms.append(algorithm := config_of(kind).build_algo())
-        if kind != "dreamer":  # Its first iteration takes minutes, and its weights start random.
+        # Dreamer's first iteration takes minutes, and DQN's may leave it with one action only.
+        if kind not in ("dreamer", "dqn"):
             algorithm.train()
         return algorithm, algorithm.save_to_path(tmp_path_factory.mktemp(kind))
 
