@@ -35,6 +35,7 @@ benchmarks: setup
 	$(BIN)/python -m benchmarks.simulators
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.offline
+	$(BIN)/python -m benchmarks.compiled
 
 setup: .venv/.dev
 

@@ -6,6 +6,8 @@ os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = os.environ["RAY_USAGE_STATS_EN
 # The suite runs on several processes, whose threads would only get in each other's way.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # Tests leave nothing in the home folder.
+
 import hypothesis
 import pytest
 

@@ -82,7 +82,7 @@ _HOMES = {
 if not TYPE_CHECKING:  # A type checker that saw this would accept any name at all.
 
     def __getattr__(name: str) -> Any:
-        if name in ("testing", "wrappers"):
+        if name in ("jax", "testing", "wrappers"):
             return importlib.import_module(f"rlgauge.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'rlgauge' has no attribute {name!r}")

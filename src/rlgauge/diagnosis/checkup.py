@@ -107,6 +107,10 @@ def check(policy: Any, env: Any = None, **options: Any) -> Checkup:
         plan = make_plan(suite)
         if len(plan.manifest.cells) != 1:
             raise InputError("`check` takes one policy and one environment. Give them one by one.")
+        if plan.conditions[0].is_compiled:
+            raise InputError(
+                "`check` looks for faults that a pure JAX environment cannot have. Just run it."
+            )
         with one_thread():
             bench = Bench(plan)
             (cell,) = plan.manifest.cells

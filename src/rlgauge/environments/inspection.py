@@ -9,6 +9,7 @@ from rlgauge.core.errors import InputError
 from rlgauge.core.protocols import Env
 from rlgauge.core.records import RunWarning
 from rlgauge.core.text import listing
+from rlgauge.environments.compiled import CompiledEnv
 from rlgauge.environments.legacy import layers
 from rlgauge.environments.vectors.base import FixedVector, vector_layers
 from rlgauge.environments.vectors.pools import Pool
@@ -21,7 +22,7 @@ _SKIPS |= {"Atari": "frame_skip", "MaxAndSkipObservation": "_skip"}
 
 
 def step_limit(env: Env) -> int | None:
-    """Returns the limit that a TimeLimit wrapper, ALE or EnvPool sets."""
+    """Returns the limit that a TimeLimit wrapper, ALE, EnvPool or a JAX environment sets."""
     limits = []
     for layer in _all_layers(env):
         if type(layer).__name__ == "TimeLimit":
@@ -31,6 +32,8 @@ def step_limit(env: Env) -> int | None:
             limits.append(-(-frames // (skip if isinstance(skip, int) else skip[0])))
         elif isinstance(layer, Pool):
             limits.append(layer.config["max_episode_steps"])
+        elif isinstance(layer, CompiledEnv):
+            limits.append(layer.pure.horizon and int(layer.pure.horizon))
     return min((limit for limit in limits if limit and limit < 2**31 - 1), default=None)
 
 

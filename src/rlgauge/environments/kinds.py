@@ -6,6 +6,7 @@ import gymnasium
 
 from rlgauge.core.errors import InputError
 from rlgauge.core.protocols import Env
+from rlgauge.environments.compiled import CompiledEnv, as_pure, is_compiled
 from rlgauge.environments.games import Game, as_game, is_game
 from rlgauge.environments.legacy import LegacyEnv, looks_like_env, takes_seed
 from rlgauge.environments.vectors.base import Vector, is_vector
@@ -14,9 +15,11 @@ from rlgauge.environments.vectors.sb3 import SB3Vector
 
 
 def modernized(env: Any) -> Env:
-    """Returns a `Game`, a `Vector`, or else the environment in Gymnasium's API."""
-    if isinstance(env, Game | Vector):
+    """Returns a `Game`, a `Vector`, a `CompiledEnv`, or else one in Gymnasium's API."""
+    if isinstance(env, Game | Vector | CompiledEnv):
         return env
+    if is_compiled(env):
+        return CompiledEnv(as_pure(env, {}))
     if not looks_like_env(env):
         raise InputError(
             f"An environment has `reset` and `step`, and a {type(env).__name__} does not. Give an "

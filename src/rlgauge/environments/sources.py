@@ -26,7 +26,7 @@ from rlgauge.core.references import (
     is_reference,
     reference,
 )
-from rlgauge.environments import families, games
+from rlgauge.environments import compiled, families, games
 from rlgauge.environments.ids import find_spec
 from rlgauge.environments.kinds import modernized
 from rlgauge.environments.legacy import looks_like_env
@@ -164,8 +164,9 @@ class Created:
         return {"creator": self.name, "code": code, **kwargs}
 
 
-Source = Registered | Factory | Created | Borrowed | pools.Pooled | games.Listed
+Source = Registered | Factory | Created | Borrowed | pools.Pooled | games.Listed | compiled.Compiled
 _BY_PREFIX: dict[str, Any] = {pools.PREFIX: pools.Pooled, games.PREFIX: games.Listed}
+_BY_PREFIX |= dict.fromkeys(compiled.PREFIXES, compiled.Compiled)
 
 
 def find_source(given: Any, kwargs: Mapping[str, Any]) -> tuple[Source, list[RunWarning]]:
@@ -194,6 +195,8 @@ def find_source(given: Any, kwargs: Mapping[str, Any]) -> tuple[Source, list[Run
         with suppress(KeyError):  # An id without a version looks like an attribute.
             return Registered(_configured(gymnasium.registry[code.name], kwargs), code.module), []
     value = code.get()
+    if compiled.is_compiled(value):
+        return compiled.Compiled(code, kwargs), []
     if isinstance(value, type) and any(k.__name__ == "MultiAgentEnv" for k in value.__mro__):
         takes = list(inspect.signature(value).parameters)
         if takes[:1] in (["config"], ["env_config"]) and not kwargs.keys() & takes:

@@ -14,6 +14,7 @@ from rlgauge.core.records import Reproducibility, RunWarning
 from rlgauge.core.references import Reference, reference
 from rlgauge.environments import families
 from rlgauge.environments.attributes import SetAttributes, shared_attributes
+from rlgauge.environments.compiled import Compiled, CompiledEnv
 from rlgauge.environments.games import Game
 from rlgauge.environments.inspection import altered_scores
 from rlgauge.environments.kinds import modernized
@@ -48,8 +49,9 @@ class Task:
         perturb: What is changed to test a policy's robustness.
         registrations: Ids that the user's code may look up.
         shared: Attributes that are to be changed, and that instances would otherwise share.
-        kind: Whether it is one environment of one agent, a vector of those, or a game of several.
-        slots: The size of a vector, if that is fixed.
+        kind: Whether it is one environment of one agent, a vector of those, a game of several, or
+            one that JAX compiles.
+        slots: The size of a vector, if that is fixed, or the lanes of a JAX device.
         is_seedable: False for a vector whose slots cannot be given their own seeds.
     """
 
@@ -59,7 +61,7 @@ class Task:
     perturb: Perturb
     registrations: Registrations | None = None
     shared: frozenset[str] = frozenset()
-    kind: Literal["single", "vector", "game"] = "single"
+    kind: Literal["single", "vector", "game", "jax"] = "single"
     slots: int | None = None
     is_seedable: bool = True
 
@@ -110,7 +112,8 @@ class Task:
             return "not reproducible"
         if not self.is_seedable:
             return "not reproducible"
-        if isinstance(self.source, Pooled) and not self.wrappers:
+        is_named = isinstance(self.source, Compiled) and isinstance(self.source.given, str)
+        if is_named or (isinstance(self.source, Pooled) and not self.wrappers):
             return "reproducible"
         if self.is_stock and self.lifetime == "reused":
             return "not reproducible"  # It would be "clean" if it could be reused.
@@ -143,6 +146,13 @@ def open_task(
         stock = (_is_stock(source) or isinstance(source, Pooled)) and not code
         task = Task(source, code, lifetime, perturb, None if stock else Registrations())
         warnings += altered_scores(env, source.name)
+        if isinstance(env, CompiledEnv):
+            if code or perturb.changes():
+                raise InputError(
+                    "Wrappers and perturbations cannot be compiled. Set a JAX environment's "
+                    "parameters in `env_kwargs`, or build the change into its `step`."
+                )
+            return replace(task, kind="jax", slots=env.pure.width), env, warnings
         if isinstance(env, Vector | Game):
             task = _of_several(task, env)
         if (paths := [*perturb.set, *perturb.scale]) and not stock:

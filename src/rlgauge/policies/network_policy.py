@@ -38,6 +38,7 @@ class NetworkAgent(BareAgent):
         diverged: Whether any weight is not finite.
         device: Where it runs.
         width: The rows of each call on a GPU, whose kernels are not batch-invariant.
+        dense: The network with its layers, if JAX can run it: it has no memory or convolution.
     """
 
     network: Network
@@ -49,6 +50,7 @@ class NetworkAgent(BareAgent):
     diverged: bool
     device: str
     width: int | None
+    dense: Network | None = field(repr=False)
 
     @classmethod
     def of(
@@ -69,6 +71,7 @@ class NetworkAgent(BareAgent):
             not all(np.isfinite(array).all() for array in weights),
             device,
             None if device == "cpu" else spec.batch_width or default_width(size),
+            None if network.extractors or memory_sizes(network) else network,
         )
 
     def check(self, spaces: Spaces) -> list[RunWarning]:

@@ -1,5 +1,8 @@
 """Finds the right loader for an object, whether it was handed over, named or read from a file."""
 
+import inspect
+import sys
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -7,6 +10,7 @@ import numpy as np
 
 from rlgauge.core.errors import BARE_WEIGHTS, InputError, describe, holds_tensors
 from rlgauge.core.protocols import Policy, Spaces
+from rlgauge.core.pure import PurePolicy
 from rlgauge.core.references import Reference
 from rlgauge.policies.agents import BareAgent
 from rlgauge.policies.callables import METHODS, load_callable, method_of
@@ -77,6 +81,10 @@ def load_object(held: Held, label: str, spec: PolicySpec) -> LoadedPolicy:
 
 def _load_own(held: Held, label: str, spec: PolicySpec) -> LoadedPolicy:
     value = held.value
+    if isinstance(value, PurePolicy) or _takes_key(value):
+        from rlgauge.policies.jax.agent import load_pure
+
+        return load_pure(held, spec)
     if implements_policy(value) and hasattr(value, "batching"):
         return load_implementation(held, spec)
     if is_program(value) or (is_module(value) and not method_of(value)):
@@ -84,6 +92,15 @@ def _load_own(held: Held, label: str, spec: PolicySpec) -> LoadedPolicy:
 
         return load_module(held, spec)
     return load_callable(held, label, spec)
+
+
+def _takes_key(value: Any) -> bool:
+    """Whether a value is a JAX function of an observation and a random key."""
+    with suppress(TypeError, ValueError):
+        _, second = inspect.signature(value).parameters.values()
+        is_required = second.default is second.empty
+        return "jax" in sys.modules and is_required and second.name in ("key", "key_sample")
+    return False
 
 
 class _CannotAct(BareAgent):

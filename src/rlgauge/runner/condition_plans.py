@@ -4,7 +4,7 @@ import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from rlgauge.core.records import RunWarning
 from rlgauge.core.references import spell_arguments
 from rlgauge.core.text import listing
 from rlgauge.engines.condition import DEFAULT_STEP_CAP, Condition
+from rlgauge.environments.compiled import backend
 from rlgauge.environments.ids import find_spec
 from rlgauge.environments.inspection import step_limit
 from rlgauge.environments.legacy import layers
@@ -32,6 +33,8 @@ from rlgauge.suite.expansion import GridPoint
 from rlgauge.suite.fields import Location
 from rlgauge.suite.specs import ConditionSpec, Suite
 from rlgauge.suite.starts import Starts, read_starts, seeded_starts
+
+_JAX_PACKAGES = ["jaxlib", "gymnax", "brax", "mujoco-mjx", "playground"]
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,11 @@ class ConditionPlan:
     record: ConditionRecord
     starts: Starts
     modules: list[str]
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether it is for the JAX engine."""
+        return self.condition.task.kind == "jax"
 
 
 class ConditionPlanner:
@@ -95,6 +103,9 @@ class ConditionPlanner:
         reuse = self._suite.reuse_envs
         task, probe, noted = open_task(given, kwargs, spec.wrappers or (), reuse, spec.perturb)
         try:
+            if task.kind == "jax":
+                _require_compilable(self._suite, spec, starts)
+                task = replace(task, slots=self._suite.batch_width or task.slots)
             max_steps, own_limit = spec.max_steps, step_limit(probe)
             if max_steps and own_limit and max_steps > own_limit:
                 noted.append(_limit_stands(task.source.name, own_limit, max_steps))
@@ -105,6 +116,7 @@ class ConditionPlanner:
                 "reset_options": plain(spec.reset_options),
                 "max_steps": max_steps,
                 "slots": task.slots,
+                "backend": backend() if task.kind == "jax" else None,
                 "record": self._suite.record or None,
                 "reuse_envs": task.lifetime == "reused" or None,
                 **measures.describe(),
@@ -134,6 +146,7 @@ class ConditionPlanner:
             )
             modules = [type(layer).__module__ for layer in layers(probe)]
             modules += [task.source.name.partition(":")[0]] * isinstance(probe, Pool)
+            modules += _JAX_PACKAGES if task.kind == "jax" else []
             names = _names(point, entry, task)
             parcel = Parcel(condition)
             yield ConditionPlan(location, names, condition, parcel, record, starts, modules), probe
@@ -173,6 +186,15 @@ class ConditionPlanner:
             return self._identifier(identity, spec.version, spec.name, task.origin)
         self._starts_by_hash[key] = max(twin, starts, key=len)
         return key
+
+
+def _require_compilable(suite: Suite, spec: ConditionSpec, starts: Starts) -> None:
+    if suite.record:
+        raise InputError("A JAX environment's steps stay on the device. Leave `record` off.")
+    if spec.reset_options or (spec.starts and any(starts.options_at(np.arange(len(starts))))):
+        raise InputError(
+            "A JAX environment's `reset` takes no options. Set its parameters in `env_kwargs`."
+        )
 
 
 def _names(point: GridPoint, entry: ConditionSpec, task: Task) -> list[str]:

@@ -11,6 +11,7 @@ from rlgauge.core.records import RunWarning
 from rlgauge.core.references import spell_arguments
 from rlgauge.core.structures import spaces_key
 from rlgauge.engines.lineups import Lineup
+from rlgauge.environments.compiled import CompiledEnv
 from rlgauge.environments.inspection import protocol_of
 from rlgauge.runner.condition_plans import ConditionPlan
 from rlgauge.runner.policy_plans import PolicyPlan
@@ -63,6 +64,10 @@ def try_fit(policy: PolicyPlan, condition: ConditionPlan, probe: Env) -> Fit:
     if (key := spaces_key(spaces)) not in policy.doubts:
         policy.doubts[key] = agent.check(spaces)
     doubts = list(policy.doubts[key])
+    if isinstance(probe, CompiledEnv):
+        from rlgauge.engines.jax.chunks import CompiledRollout
+
+        CompiledRollout(agent, condition.condition, probe)
     trained_with = policy.loaded.env.kwargs if policy.loaded.env else {}
     if lacking := {k: v for k, v in trained_with.items() if k not in condition.record.kwargs}:
         clause = f"it was trained with the constructor arguments {spell_arguments(lacking)}"

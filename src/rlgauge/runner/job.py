@@ -15,6 +15,7 @@ from rlgauge.engines.isolation import run_episodes
 from rlgauge.engines.lanes import Rollout
 from rlgauge.executors.workspace import Parcel, Workspace
 from rlgauge.policies.agents import entered
+from rlgauge.results.manifest import CellKey
 from rlgauge.runner.recording import Annotator
 
 #: How many loaded policies and conditions a worker keeps.
@@ -79,3 +80,32 @@ class RolloutJob:
     def _load(self) -> tuple[Agent, Policy]:
         agent = self.agent.open()
         return agent, agent.build(self.spaces)
+
+
+@dataclass(frozen=True)
+class CompiledJob:
+    """Some episodes of one policy on one JAX environment. If `traceable`, one at a time."""
+
+    key: CellKey
+    agent: Parcel[Agent]
+    condition: Parcel[Condition]
+    episodes: list[Episode]
+    traceable: bool
+
+    def __call__(self, workspace: Workspace) -> Iterator[Report]:
+        """Runs the episodes. The first report says only that compiling is over."""
+        from rlgauge.engines.jax.chunks import CompiledRollout
+
+        def make() -> tuple[Condition, Any]:
+            return (condition := self.condition.open()), condition.task.source.make()
+
+        def prepare() -> CompiledRollout:
+            agent = workspace.get("agents", self.key.policy, self.agent.open, KEPT_POLICIES)
+            made = workspace.get("compiled", self.key.condition, make, KEPT_CONDITIONS)
+            (rollout := CompiledRollout(agent, *made)).compile()
+            return rollout
+
+        rollout = workspace.get("rollouts", self.key, prepare, keep=1)
+        yield Report([], 0)
+        for some in [[episode] for episode in self.episodes] if self.traceable else [self.episodes]:
+            yield from rollout.run(some)

@@ -14,7 +14,9 @@ def open_executor(plan: Plan) -> Executor:
     """Checks that the plan can run where it is asked to. No worker starts before the first job."""
     options = plan.options
     could_stay = options.workers == "auto" and options.timeout is None
-    if options.executor != "ray" and (options.workers == 0 or (plan.borrows_env and could_stay)):
+    # JAX spreads its own work over the devices, and each worker would compile again.
+    stays = plan.borrows_env or all(condition.is_compiled for condition in plan.conditions)
+    if options.executor != "ray" and (options.workers == 0 or (stays and could_stay)):
         return InProcessExecutor()
     if plan.borrows_env:
         raise InputError(

@@ -170,7 +170,7 @@ def make_plan(suite: Suite) -> Plan:
         ),
         packages=package_versions(module for c in conditions for module in c.modules),
         machine=machine(),
-        warnings=list(_about_settings(suite, policies)),
+        warnings=list(_about_settings(suite, policies, conditions)),
     )
     return Plan(suite, policies, conditions, list(cells.values()), manifest)
 
@@ -280,8 +280,12 @@ def _worded(policy: str, condition: str, doubt: RunWarning) -> RunWarning:
     )
 
 
-def _about_settings(suite: Suite, policies: list[PolicyPlan]) -> Iterator[RunWarning]:
+def _about_settings(
+    suite: Suite, policies: list[PolicyPlan], conditions: list[ConditionPlan]
+) -> Iterator[RunWarning]:
     for option in _FOR_SOME_POLICIES:
+        if option == "batch_width" and any(condition.is_compiled for condition in conditions):
+            continue
         is_set = getattr(suite, option) not in (None, False, "auto", "cpu")
         if is_set and not any(option in policy.loaded.uses for policy in policies):
             yield RunWarning(

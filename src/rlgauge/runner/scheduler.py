@@ -1,5 +1,6 @@
 """Cuts the episodes that are left into jobs. How it cuts changes the speed, never a row."""
 
+import itertools
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from rlgauge.engines.width import MAX_AUTO_LANES
 from rlgauge.runner.plan import Cell, Plan
 
 #: Bounds a worker's memory, and what a crash has to sort out.
-MAX_JOB = 4096
+MAX_JOB, _MAX_COMPILED_JOB = 4096, 65_536
 #: The conditions that share a job's lanes. Each needs instances of its own in every worker.
 _MAX_CONDITIONS = 16
 #: Halving a job of this size would cost more in batching than an even finish gains.
@@ -52,7 +53,8 @@ class Scheduler:
         self._abandoned: set[tuple[int, int]] = set()
         alike: dict[object, list[tuple[Cell, NDArray[np.int64]]]] = {}
         for cell, numbers in missing:
-            alike.setdefault((cell.policy, cell.spaces_key), []).append((cell, numbers))
+            alone = cell.condition if plan.conditions[cell.condition].is_compiled else None
+            alike.setdefault((cell.policy, cell.spaces_key, alone), []).append((cell, numbers))
         groups = [
             cells[start : start + _MAX_CONDITIONS]
             for cells in alike.values()
@@ -96,8 +98,11 @@ class Scheduler:
         order = np.argsort(numbers, kind="stable")
         width = self._plan.policies[group[0][0].policy].loaded.width
         lanes = width or self._plan.options.lanes or MAX_AUTO_LANES // 2
-        start = 0
-        for size in job_sizes(len(order), self._slots, lanes, later):
+        start, sizes = 0, job_sizes(len(order), self._slots, lanes, later)
+        if self._plan.conditions[group[0][0].condition].is_compiled:  # Its lanes want long queues.
+            size = min(_MAX_COMPILED_JOB, -(-len(order) // (1 if later else self._slots)))
+            sizes = itertools.repeat(size, -(-len(order) // size))
+        for size in sizes:
             at, start = order[start : start + size], start + size
             if not all((cell.policy, cell.condition) in self._abandoned for cell in cells.values()):
                 episodes = map(

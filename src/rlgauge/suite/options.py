@@ -103,7 +103,7 @@ class SharedOptions(Settings):
     """Where a network runs. `auto` takes a GPU for one of a million parameters or more."""
 
     batch_width: Annotated[Size | None, Flag(_POLICY, "N")] = None
-    """The rows in each call of a torch, ONNX or RLlib network: 32, or 8 for a large one."""
+    """The rows in each call of a network (32, or 8 if large), or the lanes of a JAX device."""
 
     trust: Annotated[bool, Flag(_POLICY, form="switch")] = False
     """Run the code in checkpoints and side files: pickles, TorchScript, custom classes."""

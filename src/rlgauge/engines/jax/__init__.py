@@ -1,0 +1,1 @@
+"""The engine whose whole loop is compiled, for JAX environments."""

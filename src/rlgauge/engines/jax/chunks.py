@@ -1,0 +1,114 @@
+"""Drives the compiled loop a short while at a time, and makes rows of what it has finished."""
+
+import functools
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental.compilation_cache import compilation_cache
+from jax.sharding import NamedSharding, PartitionSpec
+
+from rlgauge.core import tracing
+from rlgauge.core.protocols import Agent
+from rlgauge.core.records import Episode, Failure, Report, Row
+from rlgauge.engines.condition import DEFAULT_STEP_CAP, Condition
+from rlgauge.engines.jax.loop import DEVICES, Loop, Settings, mesh_of, places_of, queue_lengths
+from rlgauge.engines.jax.tally import FAULTS, Tally
+from rlgauge.engines.lanes import REPORT_INTERVAL
+from rlgauge.environments.compiled import CompiledEnv
+from rlgauge.policies.jax.actors import actor_of
+
+#: R is fixed, so that any number of episodes is one program. Longer queues end more evenly.
+DEPTH = 64
+
+
+@functools.cache
+def _keep_compilations() -> None:
+    """Turns on JAX's persistent cache, unless the user has a folder for it already."""
+    if jax.config.jax_compilation_cache_dir is None:
+        root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+        compilation_cache.set_cache_dir(str(Path(root, "rlgauge", "jax")))
+        compilation_cache.reset_cache()
+
+
+@functools.lru_cache(16)
+def _compiled(loop: Loop, mesh: Any) -> Any:
+    _keep_compilations()
+    return jax.jit(loop.over(mesh))
+
+
+class CompiledRollout:
+    """A policy on a JAX environment, over all of this process's devices.
+
+    Raises:
+        InputError: The two cannot be traced together.
+    """
+
+    def __init__(self, agent: Agent, condition: Condition, env: CompiledEnv) -> None:
+        actor, measures = actor_of(agent, env), condition.measures
+        limit = min(filter(None, [condition.max_steps, env.pure.horizon]), default=DEFAULT_STEP_CAP)
+        self._loop = Loop.of(env.pure, actor, measures)
+        self._settings = Settings.of(env.pure, actor, measures.gamma, int(limit))
+        self._width, self._mesh = condition.task.slots or 1, mesh_of(jax.local_devices())
+        self._stretches = 1
+
+    def compile(self) -> None:
+        """Runs no episode, so that no later report is late."""
+        self._settings = jax.device_put(self._settings, NamedSharding(self._mesh, PartitionSpec()))
+        self._advance = _compiled(self._loop, self._mesh)
+        self._advance(self._settings, self._loaded([], (np.zeros(0, int),) * 3), np.int32(0))
+
+    def run(self, episodes: Sequence[Episode]) -> Iterator[Report]:
+        """Yields one row for each episode."""
+        numbers, count = [episode.number for episode in episodes], self._mesh.size
+        devices, turns, lanes = places_of(numbers, self._width, count)
+        for load in range(turns.max() // DEPTH + 1):
+            own = np.flatnonzero(turns // DEPTH == load)
+            places = devices[own], turns[own] % DEPTH, lanes[own]
+            yield from self._run([episodes[at] for at in own.tolist()], places)
+
+    def _loaded(self, episodes: Sequence[Episode], places: Any) -> Any:
+        roots = np.zeros((self._mesh.size, DEPTH, self._width, 2), np.uint32)
+        roots[places] = tracing.root_keys([episode.seed for episode in episodes])
+        counts = queue_lengths(places, self._width, self._mesh.size)
+        split = NamedSharding(self._mesh, PartitionSpec(DEVICES))
+        return jax.device_put(self._loop.empty(roots, counts, np.zeros), split)
+
+    def _run(self, episodes: list[Episode], places: Any) -> Iterator[Report]:
+        devices = self._loaded(episodes, places)
+        is_left, steps, seconds = np.ones(len(episodes), bool), 0, 0.0
+        while is_left.any():
+            started = perf_counter()
+            devices = self._advance(self._settings, devices, np.int32(self._stretches))
+            finished, is_busy, lengths, filed = jax.device_get(
+                (devices.finished, devices.is_busy, devices.lanes.tally.length, devices.filed)
+            )
+            seconds += (took := perf_counter() - started)
+            if is_busy.any():  # Otherwise the chunk ended early, and its time says nothing.
+                self._stretches = max(1, int(self._stretches * min(8, REPORT_INTERVAL / took)))
+            new = np.flatnonzero(is_left & (places[1] < finished[places[0], places[2]]))
+            is_left[new] = False
+            tallies = jax.tree.map(lambda x, at=new: x[tuple(p[at] for p in places)], filed)
+            rows = self._rows([episodes[at] for at in new.tolist()], tallies, seconds)
+            before, steps = steps, int(filed.length.sum() + lengths[is_busy].sum())
+            seconds *= not rows
+            yield Report(rows, steps - before)
+
+    def _rows(self, episodes: list[Episode], tally: Tally, seconds: float) -> list[Row]:
+        with np.errstate(all="ignore"):
+            *returns, metrics = self._loop.counting.values(tally, np.float64)
+        count, share = len(episodes), seconds / max(1, len(episodes))
+        columns = (*returns, tally.length, tally.terminated, tally.truncated, tally.fingerprint)
+        values = zip(*(column.tolist() for column in metrics.values()), strict=True)
+        named = [dict(zip(metrics, row, strict=True)) for row in values] or [None] * count  # type: ignore[list-item]
+        nothing = [None] * count
+        parts: Any = episodes, [share] * count, nothing, *(c.tolist() for c in columns), nothing, named
+        rows = list(map(Row, *parts))
+        for at in np.flatnonzero(tally.fault).tolist():
+            where = f"at step {tally.length[at]}" if tally.length[at] else "in reset"
+            rows[at] = Row(episodes[at], share, Failure(f"{FAULTS[tally.fault[at] - 1]} ({where})"))
+        return rows

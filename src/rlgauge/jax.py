@@ -1,0 +1,127 @@
+"""JAX environments and policies, and the evaluation loop as a pure function. See docs/jax.md."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from rlgauge.core.errors import InputError, require
+
+require("jax", "'rlgauge[jax]'", "rlgauge.jax")
+
+# ruff: noqa: E402
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rlgauge.core import tracing
+from rlgauge.core.pure import PureEnv as Env
+from rlgauge.core.pure import PurePolicy as Policy
+from rlgauge.core.seeds import episode_seeds
+from rlgauge.engines.condition import DEFAULT_STEP_CAP
+from rlgauge.engines.jax.loop import Loop, Settings, mesh_of, places_of, queue_lengths
+from rlgauge.environments.compiled import as_pure
+from rlgauge.metrics.measures import read_measures
+from rlgauge.policies.jax.functions import function_actor
+
+__all__ = ["Env", "Policy", "Rollouts", "brax_policy", "make", "population", "rollouts", "seeds"]
+
+
+def make(env: Any, **parameters: Any) -> Env:
+    """Returns the `Env` for a prefixed id, or for an object of gymnax, Brax or Playground."""
+    return as_pure(env, parameters)
+
+
+def seeds(episodes: int, seed: int = 0) -> Any:
+    """Returns the seeds that `evaluate` gives its episodes."""
+    return episode_seeds(seed, np.arange(episodes))
+
+
+@dataclass(frozen=True)
+class _Inference:
+    make_policy: Callable[..., Any]
+    deterministic: bool
+
+    def __call__(self, params: Any, observation: Any, key: Any) -> Any:
+        return self.make_policy(params, deterministic=self.deterministic)(observation, key)[0]
+
+
+def brax_policy(make_policy: Callable[..., Any], params: Any) -> Policy:
+    """Returns the policy of the first two results of a Brax trainer. It follows `actions`."""
+    greedy, sampled = (_Inference(make_policy, deterministic) for deterministic in (True, False))
+    return Policy(greedy, params, takes_key=True, when_sampled=sampled)
+
+
+def population(apply: Callable[..., Any], params: Any, **settings: Any) -> dict[str, Policy]:
+    """Returns a `Policy` for each entry along the parameters' first axis, named "0", "1", ..."""
+    params = jax.device_get(params)
+    sizes = {np.shape(leaf)[:1] for leaf in jax.tree.leaves(params)}
+    if len(sizes) != 1 or () in sizes:
+        raise InputError(
+            "A population's parameters must all have its size as their first axis, and theirs are "
+            f"{sorted(sizes)}. Stack them, as jax.vmap of the network's `init` does."
+        )
+    members = (jax.tree.map(lambda x, at=at: x[at], params) for at in range(sizes.pop()[0]))
+    return {str(at): Policy(apply, member, **settings) for at, member in enumerate(members)}
+
+
+class Rollouts(NamedTuple):
+    """Arrays with an entry for each seed. An episode that failed has NaN as its returns."""
+
+    returns: Any
+    discounted_returns: Any
+    lengths: Any
+    terminated: Any
+    truncated: Any
+    failed: Any
+    metrics: dict[str, Any]
+
+
+def rollouts(
+    policy: Policy,
+    env: Any,
+    seeds: Any,
+    *,
+    actions: str = "greedy",
+    gamma: float = 1.0,
+    max_steps: int | None = None,
+    metrics: Sequence[str] = (),
+    success_key: str | None = None,
+    batch_width: int | None = None,
+    devices: Sequence[Any] | None = None,
+) -> Rollouts:
+    """Runs an episode for each seed. It is pure, so it can go under `jax.jit` and `jax.vmap`.
+
+    Args:
+        policy: Its parameters may be traced.
+        env: What `make` takes or returns. An `Env`'s parameters may be traced.
+        seeds: Whole numbers of shape [N], which may be traced.
+        actions: As for `evaluate`, like the next five. None of these may be traced.
+        gamma: The discount.
+        max_steps: The step at which episodes are cut, if the environment has not done so.
+        metrics: Each as KEY:REDUCER.
+        success_key: The info key that says success.
+        batch_width: The lanes of a device. There are never more than seeds.
+        devices: To spread the episodes over. By default they stay where the caller runs.
+    """
+    if actions not in ("greedy", "sampled") or not 0 <= gamma <= 1:
+        raise InputError("`actions` is 'greedy' or 'sampled', and `gamma` is from 0 to 1.")
+    seeds = seeds if isinstance(seeds, jax.Array) else np.asarray(seeds)
+    if seeds.ndim != 1 or not len(seeds) or not jnp.issubdtype(seeds.dtype, jnp.integer):
+        raise InputError("`seeds` is a vector of whole numbers, such as rlgauge.jax.seeds(100).")
+    env, count = as_pure(env, {}), len(devices or [None])
+    actor = function_actor(policy, env.action_space, actions == "sampled")
+    loop = Loop.of(env, actor, read_measures(gamma, metrics, success_key))
+    width = min(batch_width or env.width, len(seeds))
+    places = places_of(np.arange(len(seeds)), width, count)
+    roots = jnp.zeros((count, places[1].max() + 1, width, 2), jnp.uint32)
+    empty = loop.empty(
+        roots.at[places].set(tracing.root_keys(seeds)), queue_lengths(places, width, count)
+    )
+    limit = min(filter(None, [max_steps, env.horizon]), default=DEFAULT_STEP_CAP)
+    advance = loop.over(mesh_of(devices) if devices else None)
+    filed = advance(Settings.of(env, actor, gamma, limit), empty, 2**31 - 1).filed
+    tally = jax.tree.map(lambda x: x[places], filed)
+    *sums, values = loop.counting.values(tally, float)
+    total, discounted = (jnp.where(tally.fault > 0, jnp.nan, each) for each in sums)
+    flags = tally.terminated, tally.truncated, tally.fault > 0
+    return Rollouts(total, discounted, tally.length, *flags, values)
