@@ -102,13 +102,20 @@ def measure(env, gain, actions, repeats):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--repeats", type=int, default=5)
     repeats = parser.parse_args().repeats
     jax.config.update("jax_num_cpu_devices", WORKERS)
     jax.config.update("jax_enable_compilation_cache", False)
     env = rlgauge.jax.make("gymnax:CartPole-v1")
     uneven, even = measure(env, 0.9, "sampled", repeats), measure(env, 9, "greedy", repeats)
-    header = ["Lengths", "rlgauge's loop", "Waiting", "Ratio", "Compiling each", "All of `evaluate`"]
+    header = [
+        "Lengths",
+        "rlgauge's loop",
+        "Waiting",
+        "Ratio",
+        "Compiling each",
+        "All of `evaluate`",
+    ]
     print(jax.devices())
     print_table(header, [uneven[1], even[1]])
     return int(uneven[0] < 2.5 or even[0] < 0.8)

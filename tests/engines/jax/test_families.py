@@ -137,7 +137,7 @@ def test_sampled_sb3_actions_are_spread_as_sb3s_are(algorithm):
     model = new_model(algorithm, envs.Shaped(gym.spaces.Box(0, 1, (2,)), env.action_space), 0.2)
     ours = rlgauge.evaluate(model, env, episodes=4000, actions="sampled", batch_width=64).returns
     shown = np.column_stack([np.zeros(20_000), np.linspace(0, 1, 20_000)])
-    theirs = model.predict(shown, deterministic=False)[0]
+    theirs = model.predict(shown, deterministic=False)[0].astype(float)
     assert ours.std() == pytest.approx(theirs.std(), rel=0.05)
     assert ours.mean() == pytest.approx(theirs.mean(), abs=0.06 * theirs.std())
 
@@ -153,6 +153,8 @@ def test_activations_are_torchs(name):
 
 def test_a_jax_policy_on_gymnasium():
     counts = rlgauge.jax.Policy(lambda _, o, count: (count + 1.0, count + 1.0), memory=0)
-    results = rlgauge.evaluate(counts, lambda: envs.PaysAction(2, 3), seeds=[0, 1])
+    results = rlgauge.evaluate(
+        counts, lambda: envs.PaysAction(2, 3, gym.spaces.Box(0, 9)), seeds=[0, 1]
+    )
     assert results.returns.tolist() == [3, 6]
     assert_same_bits(network(3, 3), envs.Walk)

@@ -111,7 +111,9 @@ def test_checkpoints_and_a_grid_compile_once(caplog):
     with jax.log_compiles():
         results = rlgauge.run(suite, episodes=10)
     assert sum(line.startswith("Compiling") for line in caplog.messages) == 1
-    means = results.episodes.group_by(["policy", "condition"]).aggregate([("episode_return", "mean")])
+    means = results.episodes.group_by(["policy", "condition"]).aggregate(
+        [("episode_return", "mean")]
+    )
     assert len(means) == 100
     assert len(set(means["episode_return_mean"].to_pylist())) > 40
 

@@ -71,8 +71,15 @@ def trained(connected_ray, tmp_path_factory):
     @functools.cache
     def train(kind):
         algorithms.append(algorithm := config_of(kind).build_algo())
-        # Dreamer's first iteration takes minutes, and DQN's may leave it with one action only.
-        if kind not in ("dreamer", "dqn"):
+        if kind == "dqn":  # Little training leaves it one action only. Without biases it has both.
+            rng, weights = np.random.default_rng(0), algorithm.learner_group.get_weights()
+            for name, values in weights["default_policy"].items():
+                if name.endswith(("weight", "bias")):
+                    drawn = rng.normal(size=values.shape) * name.endswith("weight")
+                    weights["default_policy"][name] = drawn.astype(np.float32)
+            algorithm.learner_group.set_weights(weights)
+            algorithm.env_runner.module.set_state(weights["default_policy"])
+        elif kind != "dreamer":  # Its first iteration takes minutes, and its weights start random.
             algorithm.train()
         return algorithm, algorithm.save_to_path(tmp_path_factory.mktemp(kind))
 

@@ -106,7 +106,14 @@ class CompiledRollout:
         values = zip(*(column.tolist() for column in metrics.values()), strict=True)
         named = [dict(zip(metrics, row, strict=True)) for row in values] or [None] * count  # type: ignore[list-item]
         nothing = [None] * count
-        parts: Any = episodes, [share] * count, nothing, *(c.tolist() for c in columns), nothing, named
+        parts: Any = (
+            episodes,
+            [share] * count,
+            nothing,
+            *(c.tolist() for c in columns),
+            nothing,
+            named,
+        )
         rows = list(map(Row, *parts))
         for at in np.flatnonzero(tally.fault).tolist():
             where = f"at step {tally.length[at]}" if tally.length[at] else "in reset"

@@ -117,7 +117,7 @@ class _OnHost:
         results = self._act(self._params, roots, steps, observations, memory)
         actions, memory, is_finite = jax.device_get(results)
         if not all(fine for fine, state in zip(is_finite, states, strict=True) if state):
-            raise InputError("The policy's action is not finite")
+            raise InputError("The policy's action is not finite, or is outside the action space")
         for row, state in enumerate(states):
             if state:
                 state.memory, state.step = (

@@ -38,7 +38,9 @@ ACTIVATIONS: dict[str, Any] = {
 def network_actor(network: Network, sampled: bool) -> Actor:
     """Returns an actor whose weights and normalizer are arguments."""
     chains = network.trunk, network.center, network.spread if sampled else ()
-    layers: Any = tuple(tuple(None if isinstance(x, Dense) else x for x in chain) for chain in chains)
+    layers: Any = tuple(
+        tuple(None if isinstance(x, Dense) else x for x in chain) for chain in chains
+    )
     distribution = network.distribution
     params = {
         "weights": [[(x.weight, x.bias) for x in c if isinstance(x, Dense)] for c in chains],
@@ -61,7 +63,10 @@ def network_actor(network: Network, sampled: bool) -> Actor:
         values = jnp.concatenate([inputs, center, *[spread] * (spread is not None)])
         return action, memory, jnp.isfinite(values).all()
 
-    kind: Any = type(distribution), *(getattr(distribution, n, None) for n in ("squashed", "spread"))
+    kind: Any = (
+        type(distribution),
+        *(getattr(distribution, n, None) for n in ("squashed", "spread")),
+    )
     return Actor((layers, kind, sampled, scales, spaces_key(seen), spaces_key(space)), act, params)
 
 
