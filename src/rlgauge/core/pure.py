@@ -1,7 +1,7 @@
 """Environments and policies as pure functions, which JAX can compile. Nothing here imports JAX."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from rlgauge.core.protocols import Space
@@ -53,9 +53,13 @@ class PurePolicy:
 
 @dataclass(frozen=True)
 class WithoutParams:
-    """Makes an apply function of one that holds its parameters itself."""
+    """Makes an apply function of one that holds its parameters itself.
 
-    function: Callable[..., Any]
+    Those may have changed by the next run, so it is equal only to one of the same `loading`.
+    """
+
+    function: Callable[..., Any] = field(compare=False)
+    loading: Hashable
 
     def __call__(self, params: None, *arguments: Any) -> Any:
         """Calls it."""

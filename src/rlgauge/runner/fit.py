@@ -61,9 +61,11 @@ def try_fit(policy: PolicyPlan, condition: ConditionPlan, probe: Env) -> Fit:
     finally:
         if env is not probe:
             task.close(env)
-    if (key := spaces_key(spaces)) not in policy.doubts:
+    # The spaces only outline a JAX environment's observations, and tracing sees the real ones.
+    is_traced = task.kind == "jax" and policy.loaded.identity.get("kind") == "jax"
+    if (key := spaces_key(spaces)) not in policy.doubts and not is_traced:
         policy.doubts[key] = agent.check(spaces)
-    doubts = list(policy.doubts[key])
+    doubts = list(policy.doubts.get(key, ()))
     if isinstance(probe, CompiledEnv):
         from rlgauge.engines.jax.chunks import CompiledRollout
 

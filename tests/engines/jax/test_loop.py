@@ -136,6 +136,27 @@ def test_memory_starts_anew_in_each_episode():
     assert "duplicate-episodes" not in codes(cut)
 
 
+def test_a_function_is_compiled_with_what_it_closes_over_now():
+    env, weights = paying(lambda shown, action: action[0], 1), [1.0]
+
+    def act(observation):
+        return weights[0]
+
+    assert rlgauge.evaluate(act, env, episodes=1).returns[0] == 1
+    weights[0] = 2.0
+    assert rlgauge.evaluate(act, env, episodes=1).returns[0] == 2
+
+
+def test_whole_observations_stay_whole():
+    env = rlgauge.jax.Env(
+        lambda key, params: (1, 0),
+        lambda key, state, action, params: (1, 0, action, True, False, {}),
+        spaces.Discrete(3),
+    )
+    table = Policy(lambda actions, observation: actions[observation], jnp.array([0, 2]))
+    assert rlgauge.evaluate(table, env, episodes=1).returns[0] == 2
+
+
 def test_logits_are_greedy_or_sampled():
     env = paying(lambda shown, action: action, 1, spaces.Discrete(2))
     leans = Policy(lambda logits, observation: (logits, "a value"), np.log([0.4, 0.6]))

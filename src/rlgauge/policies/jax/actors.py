@@ -35,7 +35,8 @@ def actor_of(agent: Agent, env: Env) -> Actor:
     if isinstance(agent, NetworkAgent) and agent.dense and agent.masking != "required":
         return network_actor(agent.dense, agent.sampled)
     if isinstance(agent, CallableAgent) and not (agent.method or agent.wanted):
-        return function_actor(PurePolicy(WithoutParams(agent.held.value)), env.action_space, False)
+        policy = PurePolicy(WithoutParams(agent.held.value, agent.held))
+        return function_actor(policy, env.action_space, False)
     raise InputError(
         "A JAX environment takes `random`, a JAX function, or an SB3 policy with no memory, masks "
         "or convolutions. Use the Gymnasium form of the environment for others."

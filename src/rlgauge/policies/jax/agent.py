@@ -24,7 +24,7 @@ from rlgauge.suite.specs import PolicySpec
 
 def load_pure(held: Held, spec: PolicySpec) -> LoadedPolicy:
     """Prepares a policy, which is identified by its arrays as well as by its code."""
-    digest, size, policy = hashlib.sha256(), 0, _as_policy(held.value)
+    digest, size, policy = hashlib.sha256(), 0, _as_policy(held)
     for path, leaf in jax.tree.leaves_with_path((policy.params, policy.memory)):
         if (array := np.asarray(leaf)).dtype.kind in "OSU":
             raise InputError(
@@ -46,11 +46,11 @@ def load_pure(held: Held, spec: PolicySpec) -> LoadedPolicy:
     )
 
 
-def _as_policy(value: Any) -> PurePolicy:
+def _as_policy(held: Held) -> PurePolicy:
     """Anything else is a function of an observation and a key, such as Brax's."""
-    if isinstance(value, PurePolicy):
-        return value
-    return PurePolicy(WithoutParams(value), takes_key=True)
+    if isinstance(held.value, PurePolicy):
+        return held.value
+    return PurePolicy(WithoutParams(held.value, held), takes_key=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ class JaxAgent(BareAgent):
     @property
     def policy(self) -> PurePolicy:
         """The function and its parameters."""
-        return _as_policy(self.held.value)
+        return _as_policy(self.held)
 
     def check(self, spaces: Spaces) -> list[RunWarning]:
         """Traces it."""
