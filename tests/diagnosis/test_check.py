@@ -121,3 +121,7 @@ def test_the_command_names_the_preprocessing_and_where_the_time_goes():
     )
     outcome = command("check", EXAMPLE, "random", "--env", "Acrobot-v1")
     assert (outcome.code, "one policy and one environment" in outcome.err) == (2, True)
+
+
+def test_a_vector_that_is_seeded_as_a_whole_is_no_fault_of_the_policy():
+    assert "rows-dependent" not in codes(rlgauge.check("random", gym.make_vec("CartPole-v1", 2)))
