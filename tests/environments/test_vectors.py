@@ -185,7 +185,9 @@ class TensorSimulator(gym.Env):
         )
 
 
-def test_a_simulator_of_torch_tensors():
+def test_a_simulator_of_torch_tensors(monkeypatch):
+    # Any SyncVectorEnv of an environment without metadata of its own leaves its mode here.
+    monkeypatch.setitem(gym.Env.metadata, "autoreset_mode", gym.vector.AutoresetMode.DISABLED)
     results = rlgauge.evaluate(
         lambda observation: observation["policy"] + 1, TensorSimulator(), episodes=4
     )

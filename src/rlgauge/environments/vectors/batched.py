@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
@@ -33,7 +34,8 @@ class GymnasiumVector(FixedVector):
         self.seeds_each = self._is_plain or self._is_ale
         # The metadata is shared between instances, so it may be another's.
         mode = getattr(self._base, "autoreset_mode", None)
-        mode = mode or getattr(self._base, "metadata", {}).get("autoreset_mode")
+        if (metadata := getattr(self._base, "metadata", {})) is not gymnasium.Env.metadata:
+            mode = mode or metadata.get("autoreset_mode")
         self._mode = getattr(mode, "value", mode)
         self._ended = np.zeros(self.size, bool)
         self._device: Any = None
