@@ -8,7 +8,7 @@ from typing import Any
 
 from rlgauge.core.errors import InputError, describe
 from rlgauge.core.protocols import Agent, Policy, Spaces
-from rlgauge.core.records import Episode, Report
+from rlgauge.core.records import Episode, Report, Row
 from rlgauge.engines.condition import Condition
 from rlgauge.engines.instances import Instances
 from rlgauge.engines.isolation import run_episodes
@@ -67,15 +67,17 @@ class RolloutJob:
             rollout = Rollout(agent, policy, conditions, instances, *settings)
             with closing(run_episodes(rollout, self.episodes)) as reports:
                 for report in reports:
-                    for at in {row.episode.condition for row in report.rows if self.annotation}:
-                        make = partial(
-                            Annotator, agent, conditions[at].recording, *self.annotation or ()
-                        )
-                        annotate = workspace.get(
-                            "annotators", (self.key, conditions[at].key), make, KEPT_CONDITIONS
-                        )
-                        annotate([row for row in report.rows if row.episode.condition == at])
+                    self._annotate(workspace, rollout, report.rows)
                     yield report
+
+    def _annotate(self, workspace: Workspace, rollout: Rollout, rows: list[Row]) -> None:
+        if not self.annotation:
+            return
+        for at in {row.episode.condition for row in rows}:
+            condition = rollout.conditions[at]
+            make = partial(Annotator, rollout.agent, condition.recording, *self.annotation)
+            annotate = workspace.get("annotators", (self.key, condition.key), make, KEPT_CONDITIONS)
+            annotate([row for row in rows if row.episode.condition == at])
 
     def _load(self) -> tuple[Agent, Policy]:
         agent = self.agent.open()
