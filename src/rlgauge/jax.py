@@ -17,7 +17,7 @@ from rlgauge.core import tracing
 from rlgauge.core.pure import PureEnv as Env
 from rlgauge.core.pure import PurePolicy as Policy
 from rlgauge.core.seeds import episode_seeds
-from rlgauge.engines.condition import DEFAULT_STEP_CAP
+from rlgauge.engines.condition import first_limit
 from rlgauge.engines.jax.loop import Loop, Settings, mesh_of, places_of, queue_lengths
 from rlgauge.environments.compiled import as_pure
 from rlgauge.metrics.measures import read_measures
@@ -117,7 +117,7 @@ def rollouts(
     empty = loop.empty(
         roots.at[places].set(tracing.root_keys(seeds)), queue_lengths(places, width, count)
     )
-    limit = min(filter(None, [max_steps, env.horizon]), default=DEFAULT_STEP_CAP)
+    limit = first_limit(max_steps, env.horizon)
     advance = loop.over(mesh_of(devices) if devices else None)
     filed = advance(Settings.of(env, actor, gamma, limit), empty, 2**31 - 1).filed
     tally = jax.tree.map(lambda x: x[places], filed)

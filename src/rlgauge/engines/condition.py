@@ -11,6 +11,11 @@ from rlgauge.metrics.measures import Measures
 DEFAULT_STEP_CAP = 100_000
 
 
+def first_limit(max_steps: int | None, own_limit: int | None) -> int:
+    """Returns the step at which an episode is cut, given the user's limit and the environment's."""
+    return min(filter(None, [max_steps, own_limit]), default=DEFAULT_STEP_CAP)
+
+
 @dataclass(frozen=True)
 class Condition:
     """A task, how long an episode on it may last, and what is measured.

@@ -16,7 +16,7 @@ from rlgauge.core.protocols import Env
 from rlgauge.core.records import RunWarning
 from rlgauge.core.references import spell_arguments
 from rlgauge.core.text import listing
-from rlgauge.engines.condition import DEFAULT_STEP_CAP, Condition
+from rlgauge.engines.condition import DEFAULT_STEP_CAP, Condition, first_limit
 from rlgauge.environments.compiled import backend
 from rlgauge.environments.ids import find_spec
 from rlgauge.environments.inspection import step_limit
@@ -132,7 +132,7 @@ class ConditionPlanner:
                 root_seed=starts.root,
                 starts_hash="" if starts.root is not None and not spec.starts else starts.digest(),
                 gamma=measures.gamma,
-                step_limit=min(filter(None, [max_steps, own_limit]), default=DEFAULT_STEP_CAP),
+                step_limit=first_limit(max_steps, own_limit),
                 default_cap=not (max_steps or own_limit),
                 info_metrics={metric.name: metric.reducer for metric in measures.info},
                 reproducibility=task.reproducibility,

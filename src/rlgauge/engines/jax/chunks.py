@@ -15,7 +15,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from rlgauge.core import tracing
 from rlgauge.core.protocols import Agent
 from rlgauge.core.records import Episode, Failure, Report, Row
-from rlgauge.engines.condition import DEFAULT_STEP_CAP, Condition
+from rlgauge.engines.condition import Condition, first_limit
 from rlgauge.engines.jax.loop import DEVICES, Loop, Settings, mesh_of, places_of, queue_lengths
 from rlgauge.engines.jax.tally import FAULTS, Tally
 from rlgauge.engines.lanes import REPORT_INTERVAL
@@ -50,7 +50,7 @@ class CompiledRollout:
 
     def __init__(self, agent: Agent, condition: Condition, env: CompiledEnv) -> None:
         actor, measures = actor_of(agent, env), condition.measures
-        limit = min(filter(None, [condition.max_steps, env.pure.horizon]), default=DEFAULT_STEP_CAP)
+        limit = first_limit(condition.max_steps, env.pure.horizon)
         self._loop = Loop.of(env.pure, actor, measures)
         self._settings = Settings.of(env.pure, actor, measures.gamma, int(limit))
         self._width, self._mesh = condition.task.slots or 1, mesh_of(jax.local_devices())
