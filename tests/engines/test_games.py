@@ -275,7 +275,7 @@ def test_an_illegal_move_fails_its_episode_rather_than_lose_the_game():
 
 
 def test_a_game_that_never_ends_is_cut(monkeypatch):
-    monkeypatch.setattr("rlgauge.runner.condition_plans.DEFAULT_STEP_CAP", 300)
+    monkeypatch.setattr("rlgauge.engines.condition.DEFAULT_STEP_CAP", 300)
     results = rlgauge.evaluate("random", lambda: Race({"a": -1, "b": 2}), episodes=1)
     assert (seats(results), column(results, "truncated")) == ([{"a": 300, "b": 2}], [True])
     assert "step-cap" in codes(results)

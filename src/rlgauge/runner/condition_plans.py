@@ -16,7 +16,7 @@ from rlgauge.core.protocols import Env
 from rlgauge.core.records import RunWarning
 from rlgauge.core.references import spell_arguments
 from rlgauge.core.text import listing
-from rlgauge.engines.condition import DEFAULT_STEP_CAP, Condition, first_limit
+from rlgauge.engines.condition import Condition, first_limit
 from rlgauge.environments.compiled import backend
 from rlgauge.environments.ids import find_spec
 from rlgauge.environments.inspection import step_limit
@@ -138,7 +138,7 @@ class ConditionPlanner:
                 reproducibility=task.reproducibility,
                 warnings=warnings + noted,
             )
-            cut = DEFAULT_STEP_CAP if record.default_cap else max_steps
+            cut = record.step_limit if record.default_cap else max_steps
             limit = None if record.default_cap else record.step_limit
             facts = recording_facts(task, task.view(probe), limit) if self._suite.record else None
             condition = Condition(
