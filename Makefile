@@ -30,12 +30,18 @@ docs: setup
 check-install: setup
 	bash .ci/check-install
 
-benchmarks: setup
+benchmarks: setup .venv/rliable
 	$(BIN)/python -m benchmarks.throughput
 	$(BIN)/python -m benchmarks.simulators
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.offline
 	$(BIN)/python -m benchmarks.compiled
+	$(BIN)/python -m benchmarks.decisions --rliable .venv/rliable/bin/python
+
+# A peer whose pins conflict with ours.
+.venv/rliable:
+	$(PYTHON) -m venv $@
+	$@/bin/python -m pip install --quiet rliable "pandas<3" "arch<8"
 
 setup: .venv/.dev
 

@@ -3,12 +3,14 @@
 from pathlib import Path
 
 from rlgauge.cli.flags import flags_of, spelled
+from rlgauge.suite.decisions import AggregateOptions, CompareOptions
 from rlgauge.suite.offline import OfflineOptions
 from rlgauge.suite.options import COMMAND_DEFAULTS, Options, SharedOptions
 from rlgauge.suite.perturb import Perturb
 from rlgauge.suite.specs import ConditionSpec, PolicySpec
 
 FOLDER = Path(__file__).parent
+_COMMANDS = {"compare": CompareOptions, "aggregate": AggregateOptions}
 _ENTRIES = {"a policy": PolicySpec, "a condition": ConditionSpec, "perturb": Perturb}
 
 
@@ -53,7 +55,10 @@ def options_page():
         for n in OfflineOptions.model_fields
         if n == "actions" or n not in SharedOptions.model_fields
     ]
-    return "\n".join(lines + _tables(OfflineOptions, own, "###")) + "\n"
+    lines += _tables(OfflineOptions, own, "###")
+    for command, model in _COMMANDS.items():
+        lines += ["", f"## Options of `{command}`", *_tables(model, model.model_fields, "###")]
+    return "\n".join(lines) + "\n"
 
 
 def pages():

@@ -1,4 +1,5 @@
 import os
+import sys
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Read as Ray is imported, which loading an RLlib policy does too. See tests/ray_cluster.py.
@@ -11,11 +12,34 @@ os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # Tests leave nothing in t
 import hypothesis
 import pytest
 
+from rlgauge.cli.app import main
 from tests.ray_cluster import connected_ray, ray_cluster  # noqa: F401
-from tests.support import ROOT
+from tests.support import ROOT, Outcome
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def cli(capfd, tmp_path, monkeypatch):
+    """Runs the command in this process, from an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def cli(*arguments):
+        code = main(list(map(str, arguments)))
+        return Outcome(code, *capfd.readouterr())
+
+    return cli
+
+
+@pytest.fixture(scope="session")
+def scores():
+    """Real returns, learning curves and Atari scores, which are not part of this repository."""
+    folder = ROOT.parent / "shared" / "data" / "scores"
+    if not folder.is_dir():
+        pytest.skip("the scores in ../shared/data/scores are absent")
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -92,6 +92,32 @@ class PaysAction(Uneven):
         return float(np.sum(action))
 
 
+class Lottery(Count):
+    """Pays its action, luck that all share, and `noise` times luck that is the action's own."""
+
+    def __init__(self, noise=1.0, shared=0.0, bad=None, log=None):
+        super().__init__(1)
+        self.action_space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
+        self.noise, self.shared, self.bad, self.log = noise, shared, bad, log
+
+    def pay(self, action):
+        if self.log:
+            with Path(self.log).open("a") as file:
+                file.write(f"{self.seed}\n")
+        if (float(action[0]), self.seed) == self.bad:
+            raise RuntimeError("the simulator broke")
+        own = np.random.default_rng([self.seed, int(action.view(np.uint64)[0])]).normal()
+        self.paid = float(action[0] + self.shared * self.np_random.normal() + self.noise * own)
+        return self.paid
+
+    def info(self):
+        return {"is_success": self.paid > 0, "cost": -self.paid}
+
+
+def plays(value):
+    return lambda observation: np.array([value], np.float64)
+
+
 class Scripted(Count):
     """Plays back lists of rewards and infos."""
 

@@ -32,6 +32,11 @@ def context(seed):
     return SimpleNamespace(seed=seed, episode=seed, may_mask=False)
 
 
+def players(**values):
+    """Policies for Lottery by their names, which can resume."""
+    return {name: f"{ENVS}:plays(value={value!r})" for name, value in values.items()}
+
+
 def zero(observation):
     return 0
 

@@ -10,14 +10,17 @@ from rlgauge.core.errors import EpisodeError, Error, InputError, StoreError
 from rlgauge.core.version import __version__
 
 if TYPE_CHECKING:
+    from rlgauge.aggregates.api import aggregate
+    from rlgauge.aggregates.results import Aggregates
     from rlgauge.core.protocols import Context, Metric, Policy, Step, Trajectory
     from rlgauge.core.records import RunWarning
     from rlgauge.diagnosis.checkup import Checkup, check
     from rlgauge.offline.api import estimate
     from rlgauge.offline.custom import LoggedSteps
     from rlgauge.offline.results import OfflineResults
+    from rlgauge.results.decisions.comparison import Comparison
     from rlgauge.results.estimates import Estimate
-    from rlgauge.results.results import Results, load
+    from rlgauge.results.results import Results, compare, load
     from rlgauge.results.seats import Matchup
     from rlgauge.results.summary import Summary
     from rlgauge.runner.api import evaluate, run
@@ -25,7 +28,9 @@ if TYPE_CHECKING:
     from rlgauge.suite.specs import ConditionSpec, PolicySpec, Suite
 
 __all__ = [
+    "Aggregates",
     "Checkup",
+    "Comparison",
     "ConditionSpec",
     "Context",
     "EpisodeError",
@@ -46,7 +51,9 @@ __all__ = [
     "Summary",
     "Trajectory",
     "__version__",
+    "aggregate",
     "check",
+    "compare",
     "estimate",
     "evaluate",
     "load",
@@ -55,6 +62,8 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Aggregates": "aggregates.results",
+    "Comparison": "results.decisions.comparison",
     "Checkup": "diagnosis.checkup",
     "ConditionSpec": "suite.specs",
     "Context": "core.protocols",
@@ -71,7 +80,9 @@ _HOMES = {
     "Suite": "suite.specs",
     "Summary": "results.summary",
     "Trajectory": "core.protocols",
+    "aggregate": "aggregates.api",
     "check": "diagnosis.checkup",
+    "compare": "results.results",
     "estimate": "offline.api",
     "evaluate": "runner.api",
     "load": "results.results",

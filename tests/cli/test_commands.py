@@ -6,21 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import rlgauge
-from rlgauge.cli.app import main
-from tests.support import ENVS, EXAMPLE, Outcome, command
-
-
-@pytest.fixture
-def cli(capfd, tmp_path, monkeypatch):
-    """Runs the command in this process, from an empty folder."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-
-    def cli(*arguments):
-        code = main(list(map(str, arguments)))
-        return Outcome(code, *capfd.readouterr())
-
-    return cli
+from tests.support import ENVS, EXAMPLE, command
 
 
 def test_the_main_job(tmp_path):

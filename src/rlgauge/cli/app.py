@@ -12,6 +12,7 @@ from cyclopts import App, CycloptsError
 
 from rlgauge.cli import console
 from rlgauge.cli.check import check
+from rlgauge.cli.decisions import aggregate, compare
 from rlgauge.cli.folders import export, merge, show
 from rlgauge.cli.offline import offline
 from rlgauge.cli.run import run, schema
@@ -22,11 +23,21 @@ app = App(
     name="rlgauge",
     help="How good a reinforcement-learning policy really is, whatever trained it.",
     help_format="plaintext",
-    help_epilogue="Exit codes: 0 done, 1 episodes failed, 2 bad input, 70 a fault in rlgauge, "
-    "130 interrupted.",
+    help_epilogue="Exit codes: 0 done, 1 episodes failed, 2 bad input, 3 a gate was missed, "
+    "70 a fault in rlgauge, 130 interrupted.",
     version=__version__,
 )
-_COMMANDS: list[Callable[..., int]] = [run, show, check, offline, export, merge, schema]
+_COMMANDS: list[Callable[..., int]] = [
+    run,
+    show,
+    compare,
+    aggregate,
+    check,
+    offline,
+    export,
+    merge,
+    schema,
+]
 for _position, _command in enumerate(_COMMANDS):
     app.command(_command, sort_key=_position)
 

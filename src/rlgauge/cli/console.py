@@ -5,13 +5,16 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from rlgauge.cli.flags import as_flags
 from rlgauge.core.text import flush_c_streams, printable
 
+if TYPE_CHECKING:
+    from rlgauge.results.results import Results
+
 #: The exit codes.
-DONE, EPISODES_FAILED, BAD_INPUT, OUR_FAULT, INTERRUPTED = 0, 1, 2, 70, 130
+DONE, EPISODES_FAILED, BAD_INPUT, GATE_MISSED, OUR_FAULT, INTERRUPTED = 0, 1, 2, 3, 70, 130
 
 
 class Printable(Protocol):
@@ -22,6 +25,11 @@ class Printable(Protocol):
 
     def to_text(self, full: bool) -> str:
         """Returns it as tables."""
+
+
+def exit_code(results: "Results") -> int:
+    """Returns the code for a run. A missed gate comes before failed episodes."""
+    return GATE_MISSED if not results.passed else EPISODES_FAILED if results.failed else DONE
 
 
 @contextmanager

@@ -10,22 +10,24 @@ from typing import Annotated, Any, TypeVar
 from cyclopts import Group, Parameter
 
 from rlgauge.core.errors import InputError
-from rlgauge.suite.fields import Flag
+from rlgauge.suite.decisions import AggregateOptions, CompareOptions
+from rlgauge.suite.fields import Flag, Settings
 from rlgauge.suite.offline import OfflineOptions
-from rlgauge.suite.options import COMMAND_DEFAULTS, Options, SharedOptions
+from rlgauge.suite.options import COMMAND_DEFAULTS, Options
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _ORDER = (
     *("What to evaluate", "Log", "Estimates", "Loss", "Episodes", "Condition", "Policy"),
-    *("Several agents", "Measures", "Running", "Cluster", "Output"),
+    *("Several agents", "Comparing", "Aggregating", "Measures", "Stopping", "Gates"),
+    *("Running", "Cluster", "Output"),
 )
 GROUPS = {name: Group(name, sort_key=position) for position, name in enumerate(_ORDER)}
 _NAMED = re.compile(r"([\w.+*-]+)=(.+)", re.DOTALL)
 _KINDS = {"one": str, "many": list[str], "pairs": list[str], "switch": bool}
 
 
-def flags_of(model: type[SharedOptions]) -> dict[str, Flag]:
+def flags_of(model: type[Settings]) -> dict[str, Flag]:
     """Returns the flags of some options, in the order of their groups."""
     fields = model.model_fields.items()
     flags = {
@@ -34,7 +36,11 @@ def flags_of(model: type[SharedOptions]) -> dict[str, Flag]:
     return dict(sorted(flags.items(), key=lambda pair: _ORDER.index(pair[1].group)))
 
 
-FLAGS = flags_of(Options) | flags_of(OfflineOptions)
+FLAGS = {
+    name: flag
+    for model in (CompareOptions, AggregateOptions, Options, OfflineOptions)
+    for name, flag in flags_of(model).items()
+}
 
 
 def spelled(name: str) -> str:
@@ -42,7 +48,7 @@ def spelled(name: str) -> str:
     return f"--{(name in FLAGS and FLAGS[name].name) or name.replace('_', '-')}"
 
 
-def with_option_flags(model: type[SharedOptions], *groups: str) -> Callable[[F], F]:
+def with_option_flags(model: type[Settings], *groups: str) -> Callable[[F], F]:
     """Replaces a command's `**options` with a flag for each option of some groups, or of all.
 
     Values stay text, so that the same validation serves flags, keywords and suite files.
@@ -70,7 +76,7 @@ def named_policy(text: str) -> dict[str, str]:
     return {"source": text}
 
 
-def _parameter(model: type[SharedOptions], name: str, flag: Flag) -> inspect.Parameter:
+def _parameter(model: type[Settings], name: str, flag: Flag) -> inspect.Parameter:
     field = model.model_fields[name]
     default = COMMAND_DEFAULTS.get(name, field.default)
     text = as_flags(" ".join((field.description or "").split())).replace("`", "")

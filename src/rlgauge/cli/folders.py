@@ -1,30 +1,36 @@
 """The commands that work on stored runs."""
 
 import sys
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 from rlgauge.cli import console
-from rlgauge.cli.flags import GROUPS
+from rlgauge.cli.flags import GROUPS, read_flags, with_option_flags
+from rlgauge.suite.decisions import Gates, ShowOptions
 
 Json = Annotated[bool, Parameter(group=GROUPS["Output"], negative=(), show_default=False)]
 Full = Json
 
 
-def show(folder: str, /, *, json: Json = False, full: Full = False) -> int:
-    """Print the summary of a stored run, finished or still going.
+@with_option_flags(ShowOptions)
+def show(folder: str, /, *, json: Json = False, full: Full = False, **options: Any) -> int:
+    """Print the summary of a stored run, finished or still going, and judge it by any gates.
 
     Args:
         folder: The run folder.
         json: Print one JSON object instead of tables.
         full: Print every table, however large the run.
+        options: Those of `load`, and the gates.
     """
     from rlgauge.results.results import load
 
-    results = load(folder)
+    given = read_flags(options)
+    gates = {name: given.pop(name) for name in Gates.model_fields if name in given}
+    results = load(folder, **given)
+    results = results.judge(**gates) if gates else results
     console.write_results(results, json, full)
-    return console.EPISODES_FAILED if results.failed else console.DONE
+    return console.exit_code(results)
 
 
 def export(
@@ -70,4 +76,4 @@ def merge(
 
     results = merging.merge(folder, out)
     console.write_results(results, json, full)
-    return console.EPISODES_FAILED if results.failed else console.DONE
+    return console.exit_code(results)

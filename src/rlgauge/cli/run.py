@@ -73,7 +73,7 @@ def _run(suite: Suite, as_json: bool, full: bool) -> Callable[[], int]:
 
     try:
         results = run_suite(suite)
-        code = console.EPISODES_FAILED if results.failed else console.DONE
+        code = console.exit_code(results)
         remark = f"The episodes are in {suite.out}." if suite.out and suite.progress else ""
     except Interrupted as interruption:
         results, code = interruption.results, console.INTERRUPTED

@@ -10,6 +10,7 @@ class RunStarted:
 
     episodes: int
     saved: int
+    may_stop_sooner: bool = False
 
 
 @dataclass(frozen=True)

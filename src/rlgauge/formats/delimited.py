@@ -18,13 +18,13 @@ _Row = tuple[int, list[str]]
 
 
 def parse_delimited(
-    text: str, whole_numbers: Collection[str], most_cells: int
+    text: str, whole_numbers: Collection[str], known: Collection[str], most_cells: int
 ) -> tuple[dict[str, list[Any]], list[int]]:
     """Returns the values by column, and the line of each row."""
     if declared := re.match(r'"?sep=(.)"?[\r\n]', text, re.IGNORECASE):  # Excel's own hint.
         text, delimiter = text[declared.end() - 1 :], declared[1]
     else:
-        delimiter = max(_DELIMITERS, key=lambda each: _plausibility(text, each, whole_numbers))
+        delimiter = max(_DELIMITERS, key=lambda each: _plausibility(text, each, known))
     rows, cells = [], 0
     for line, row in _rows(text, delimiter):
         rows.append((line, row))
@@ -35,7 +35,7 @@ def parse_delimited(
     if text.count('"') % 2 and any("\n" in cell or "\r" in cell for cell in rows[-1][1]):
         raise FormatError(f"a quote on line {rows[-1][0]} is never closed")
 
-    start = _header_position(rows[:_SAMPLE_ROWS], whole_numbers)
+    start = _header_position(rows[:_SAMPLE_ROWS], known)
     header_line, header = rows[start]
     if all(is_value(cell) for cell in header if cell):
         raise FormatError(f"line {header_line} holds values, and there is no header to name them")
@@ -98,9 +98,11 @@ def _plausibility(text: str, delimiter: str, known: Collection[str]) -> tuple[bo
 def _header_position(rows: list[_Row], known: Collection[str]) -> int:
     """Finds the header below any title: by a name that is known, or by its width."""
     wordy = [i for i, (_, row) in enumerate(rows) if not any(map(is_value, row))]
-    for position in wordy:
-        if any(cell.lower() in known for cell in rows[position][1]):
-            return position
+    # By the count of known names, since a title may be one. A header may also number its columns.
+    hits = [sum(cell.lower() in known for cell in row) for _, row in rows]
+    named = [i for i, count in enumerate(hits) if count > (i not in wordy)]
+    if named:
+        return max(named, key=hits.__getitem__)
     width = max(Counter(len(row) for _, row in rows).items(), key=lambda pair: pair[::-1])[0]
     candidates = [position for position in wordy if len(rows[position][1]) >= width]
     if not candidates:

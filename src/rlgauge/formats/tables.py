@@ -21,31 +21,38 @@ class Table:
         columns: By name. A name that the caller knows is spelled as the caller spells it.
         lines: Where each row stands in its file.
         unit: What `lines` counts: "line", or "row" in a file that has no lines.
+        headers: Each column's name as the file spells it.
     """
 
     columns: dict[str, list[Any]]
     lines: Sequence[int]
     unit: str = "line"
+    headers: Sequence[str] = ()
 
     def place(self, row: int) -> str:
         """Returns a row's place for a message, such as "line 7"."""
         return f"{self.unit} {self.lines[row]}"
 
 
-def read_table(path: Path, whole_numbers: Collection[str] = ()) -> Table:
+def read_table(
+    path: Path, whole_numbers: Collection[str] = (), names: Collection[str] = ()
+) -> Table:
     """Reads a table, telling its format from its content.
 
     Args:
         path: The file.
         whole_numbers: The lower-case names of columns that hold whole numbers, if they are there.
             They help to find the header, and they make 1,234 unambiguous.
+        names: Those of other columns that are expected, which help likewise.
     """
-    return parse_table(read_bytes(path, MAX_TABLE_BYTES), whole_numbers)
+    return parse_table(read_bytes(path, MAX_TABLE_BYTES), whole_numbers, names)
 
 
-def parse_table(content: bytes, whole_numbers: Collection[str] = ()) -> Table:
+def parse_table(
+    content: bytes, whole_numbers: Collection[str] = (), names: Collection[str] = ()
+) -> Table:
     """Does the same for a file's content."""
-    typed_by_hand = False
+    typed_by_hand, known = False, {*whole_numbers, *names}
     if content.startswith(b"PAR1"):
         table = _parquet(content)
     elif content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
@@ -55,12 +62,13 @@ def parse_table(content: bytes, whole_numbers: Collection[str] = ()) -> Table:
     ):
         table = _json(text)
     else:
-        table = Table(*parse_delimited(text, whole_numbers, MAX_TABLE_CELLS))
+        table = Table(*parse_delimited(text, whole_numbers, known, MAX_TABLE_CELLS))
         typed_by_hand = True
     if not table.lines:
         raise FormatError("it has no rows")
-    names = _plain_names(list(table.columns), whole_numbers, typed_by_hand)
-    return Table(dict(zip(names, table.columns.values(), strict=True)), table.lines, table.unit)
+    plain = _plain_names(headers := list(table.columns), known, typed_by_hand)
+    columns = dict(zip(plain, table.columns.values(), strict=True))
+    return Table(columns, table.lines, table.unit, headers)
 
 
 def _without_remarks(text: str) -> str:

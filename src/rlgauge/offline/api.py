@@ -10,7 +10,7 @@ from rlgauge.offline.logs.columns import NAMES
 from rlgauge.offline.logs.log import Log
 from rlgauge.offline.logs.sources import read_batches
 from rlgauge.offline.results import OfflineResults
-from rlgauge.runner.api import with_options
+from rlgauge.suite.fields import with_options
 from rlgauge.suite.offline import OfflineOptions
 from rlgauge.suite.specs import OfflineSuite
 

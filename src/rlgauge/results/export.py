@@ -1,4 +1,4 @@
-"""Episodes and summaries as CSV, JSON and Markdown. Users' text stays text in each."""
+"""Episodes and summaries as CSV, JSON, Markdown and LaTeX. Users' text stays text in each."""
 
 import csv
 import json
@@ -18,6 +18,15 @@ Format = Literal["csv", "json", "markdown"]
 FORMATS: Mapping[str, Format] = {".csv": "csv", ".json": "json", ".md": "markdown"}
 
 Record = Mapping[str, Any]
+
+_LATEX_NAMES = {
+    "\\": "backslash",
+    "^": "asciicircum",
+    "~": "asciitilde",
+    "<": "less",
+    ">": "greater",
+    "|": "bar",
+}
 
 
 def episode_records(episodes: pa.Table) -> Iterator[Record]:
@@ -88,3 +97,27 @@ def _escaped(text: str) -> str:
     text = one_line(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     # An underscore within a word, or a bracket that no link follows, is harmless as it is.
     return re.sub(r"[\\`*|~$#]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(:]", r"\\\g<0>", text)
+
+
+def latex(grid: Grid) -> str:
+    """Returns a table for the package booktabs."""
+
+    def row(cells: Iterable[str], labels: int) -> str:
+        texts = [re.sub(r"[\\{}$&#^_%~<>|\[*]", _for_latex, one_line(cell)) for cell in cells]
+        texts[labels:] = [re.sub(r"(?<!e)-(?=\d)", "$-$", text) for text in texts[labels:]]
+        return " & ".join(texts) + r" \\"
+
+    columns = "l" * grid.labels + "r" * (len(grid.header) - grid.labels)
+    return "\n".join(
+        [
+            *(rf"\begin{{tabular}}{{{columns}}}", r"\toprule", row(grid.header, len(columns))),
+            *(r"\midrule", *(row(cells, grid.labels) for cells in grid.rows)),
+            *(r"\bottomrule", r"\end{tabular}"),
+        ]
+    )
+
+
+def _for_latex(match: re.Match[str]) -> str:
+    if (mark := match[0]) in "[*":  # At the start of a row, they would belong to the \\ before.
+        return mark if match.start() else f"{{{mark}}}"
+    return rf"\text{_LATEX_NAMES[mark]}{{}}" if mark in _LATEX_NAMES else "\\" + mark

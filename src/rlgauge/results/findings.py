@@ -1,5 +1,6 @@
 """The warnings that follow from a run's rows. Each kind is given once for all its cells."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,26 +12,34 @@ from rlgauge.core.text import counted, listing, shorten
 from rlgauge.results.manifest import Manifest
 from rlgauge.results.rows import METRIC, is_null, numbers
 from rlgauge.results.summary import Summary
-
-#: Below this many episodes the interval covers noticeably less often than it claims.
-ENOUGH_EPISODES = 100
+from rlgauge.stats.intervals import ENOUGH_EPISODES
 
 
 @dataclass(frozen=True)
 class _Cell:
     summary: Summary
     table: pa.Table
+    is_raced: bool
 
     @property
     def ok(self) -> int:
         return self.summary.episodes - self.summary.failed
+
+    @property
+    def has_few(self) -> bool:
+        return 0 < self.ok < ENOUGH_EPISODES > self.summary.planned and not self.is_raced
+
+    @property
+    def is_guaranteed(self) -> bool:
+        return self.summary.guaranteed
 
 
 def find_warnings(
     manifest: Manifest, summaries: Sequence[Summary], tables: Sequence[pa.Table]
 ) -> list[RunWarning]:
     """Returns the warnings about the rows, then those that were noted while the run was made."""
-    cells = [_Cell(*pair) for pair in zip(summaries, tables, strict=True)]
+    raced = [cell.stopped_by == "race" for cell in manifest.cells]  # A race warns by itself.
+    cells = list(map(_Cell, summaries, tables, raced))
     found = [*_about_rows(manifest, cells), *_about_metrics(manifest, cells)]
     return list(dict.fromkeys(found + noted_warnings(manifest)))
 
@@ -88,14 +97,21 @@ def _about_rows(manifest: Manifest, cells: list[_Cell]) -> Iterator[RunWarning]:
             "return and length, so they say no more than one would. The environment ignores its "
             "seed or has nothing random in it. Vary the start, or sample the actions.",
         )
-    if flat := those(lambda cell: cell.summary.std == 0 and not _is_duplicated(cell)):
+    if manifest.bounds and (loose := those(lambda cell: cell.ok and not cell.summary.guaranteed)):
+        yield RunWarning(
+            "outside-bounds",
+            f"Returns of {names(loose)} lie outside `bounds`, {manifest.bounds[0]:g} to "
+            f"{manifest.bounds[1]:g}, so their intervals are only approximate. Give the least and "
+            "the most that any episode can return, `failure_return` included.",
+        )
+    if flat := those(lambda c: c.summary.std == 0 and not (_is_duplicated(c) or c.is_guaranteed)):
         yield RunWarning(
             "zero-variance",
             f"Every return is the same for {names(flat)}, so the interval has no width. That is "
             f"not certainty: an outcome rarer than 3 in {min(cell.ok for cell in flat):,} may well "
             "be unseen. Run more episodes to narrow that down.",
         )
-    if few := those(lambda cell: 0 < cell.ok < ENOUGH_EPISODES > cell.summary.planned):
+    if few := those(lambda cell: cell.has_few and not cell.is_guaranteed):
         least = min(cell.ok for cell in few)
         count = counted(least, "episode")
         count = count if all(cell.ok == least for cell in few) else f"as few as {count}"
@@ -104,6 +120,13 @@ def _about_rows(manifest: Manifest, cells: list[_Cell]) -> Iterator[RunWarning]:
             "few-episodes",
             f"With {count} for {names(few)}, {effect if least > 1 else 'there is no interval'}, "
             f"and rare outcomes go unseen. Run {ENOUGH_EPISODES} or more.",
+        )
+    if lopsided := those(_hangs_on_one):
+        yield RunWarning(
+            "rare-outcomes",
+            f"The interval of {names(lopsided)} hangs on rare outcomes: one episode makes up half "
+            "of the variance, or the returns are so alike that one collapse would move the mean "
+            "far outside it. Run more episodes, or declare `bounds` for a guaranteed interval.",
         )
     if capped := those(lambda cell: _hits_cap(manifest, cell)):
         cap = manifest.conditions[capped[0].summary.condition].step_limit
@@ -145,6 +168,17 @@ def _is_duplicated(cell: _Cell) -> bool:
     if cell.ok < 2 or cell.summary.failed or cell.summary.std != 0:
         return False
     return not any(np.ptp(numbers(cell.table, name)) for name in ("fingerprint", "length"))
+
+
+def _hangs_on_one(cell: _Cell) -> bool:
+    """Whether one episode outweighs the rest: one that was seen, or one more that returned 0."""
+    s = cell.summary
+    if cell.is_guaranteed or cell.ok < ENOUGH_EPISODES or not s.std:
+        return False
+    if s.mean is None or s.min is None or s.max is None:
+        return False
+    makes_the_variance = max(s.mean - s.min, s.max - s.mean) > s.std * math.sqrt(cell.ok / 2)
+    return makes_the_variance or abs(s.mean) > 8 * s.std * math.sqrt(cell.ok)
 
 
 def _hits_cap(manifest: Manifest, cell: _Cell) -> bool:

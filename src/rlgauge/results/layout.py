@@ -13,7 +13,7 @@ from rich.cells import cell_len
 from rlgauge.core.records import RunWarning
 from rlgauge.core.references import spell_arguments
 from rlgauge.core.text import counted, duration, listing, one_line, printable, shorten
-from rlgauge.results.estimates import Estimate
+from rlgauge.results.estimates import Best, Estimate
 from rlgauge.results.manifest import Manifest
 from rlgauge.results.rows import METRIC, RATES
 from rlgauge.results.seats import Matchup
@@ -41,9 +41,10 @@ def render(
     summaries: Sequence[Summary],
     matchups: Sequence[Matchup],
     warnings: Sequence[RunWarning],
+    gates: Iterable[str],
     full: bool,
 ) -> str:
-    """Returns the tables, the notes that explain them, and the warnings."""
+    """Returns the tables, the notes that explain them, the gates' lines and the warnings."""
     detailed = full or len(summaries) <= _DETAILED_CELLS
     blocks = [aligned(grid) for grid in grids(manifest, summaries, detailed)]
     if (
@@ -53,9 +54,13 @@ def render(
     ):
         blocks = _matrix(manifest, summaries)
     blocks += _cross_play(manifest, matchups)
+    if manifest.winner:
+        entrants = len({cell.policy for cell in manifest.cells if cell.stopped_by})
+        blocks.append(wrapped(best_text(manifest.winner, entrants or len(manifest.policies))))
     if len(manifest.conditions) == 1:
         blocks.insert(0, wrapped(title(manifest)))
     blocks.append("\n".join(map(wrapped, notes(manifest, summaries, detailed))))
+    blocks += filter(None, ["\n".join(wrapped(line, "  ") for line in gates)])
     return "\n\n".join(blocks + warning_blocks(warnings))
 
 
@@ -215,7 +220,14 @@ def notes(manifest: Manifest, summaries: Sequence[Summary], detailed: bool) -> l
         under = [s.policy for s in summaries if spell_arguments(s.protocol) == protocol]
         whose = f" of {listing(list(dict.fromkeys(under)))}" * (len(under) < len(summaries))
         lines.append(f"The Atari protocol{whose} is {protocol}.")
-    if (fewest := min(s.episodes - s.failed for s in summaries)) > 3:
+    if any(cell.stopped_by == "race" for cell in manifest.cells):
+        lines.append("Each policy ran until it left the race, or the race was over.")
+    if manifest.bounds and all(s.guaranteed for s in summaries):
+        low, high = manifest.bounds
+        lines.append(
+            f"The returns' intervals are guaranteed, given the bounds {low:g} to {high:g}."
+        )
+    elif (fewest := min(s.episodes - s.failed for s in summaries)) > 3:
         lines.append(
             f"Intervals are approximate: outcomes rarer than 3 in {fewest:,} may be unseen."
         )
@@ -251,13 +263,32 @@ def _metric_row(name: str, value: Estimate) -> list[str]:
     if name in RATES:
         ends = f"[{_percent(value.ci_low)}, {_percent(value.ci_high)}]"
         return [label, count, _percent(value.mean), ends]
-    scale = max(abs(end or 0) for end in (value.mean, value.ci_low, value.ci_high))
-    return [
-        label,
-        count,
-        number_text(value.mean, scale),
-        interval_text(value.ci_low, value.ci_high, scale),
-    ]
+    return [label, count, *figures(value.mean, value.ci_low, value.ci_high)]
+
+
+def figures(value: float | None, low: float | None, high: float | None) -> tuple[str, str]:
+    """Writes a value and its interval with the same decimals."""
+    scale = max(abs(end or 0) for end in (value, low, high))
+    return number_text(value, scale), interval_text(low, high, scale)
+
+
+def spelled_estimate(value: float | None, low: float | None, high: float | None) -> str:
+    """Writes them for a sentence."""
+    text, ends = figures(value, low, high)
+    return text if low is None else f"{text} {ends}"
+
+
+def best_text(best: Best, candidates: int) -> str:
+    """Says which policy is best, and what it is worth."""
+    text = f"{best.policy} is the best of {candidates:,}."
+    if best.tied_with:
+        text = f"{best.policy} leads, but is not told apart from {listing(best.tied_with)}."
+    if best.method is None:
+        return f"{text} Its mean was used to choose it and may flatter: confirm it on fresh seeds."
+    score = spelled_estimate(best.mean, best.ci_low, best.ci_high)
+    if best.method == "fresh seeds":
+        return f"{text} On {counted(best.episodes, 'fresh episode')} its {best.metric} is {score}."
+    return f"{text} On {best.method}, the {best.metric} of the policy so chosen is {score}."
 
 
 def _scale(summary: Summary) -> float:
@@ -295,7 +326,9 @@ def aligned(grid: Grid) -> str:
     def line(cells: list[str]) -> str:
         pads = [" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True)]
         pairs = enumerate(zip(cells, pads, strict=True))
-        return "  ".join(cell + pad if i < grid.labels else pad + cell for i, (cell, pad) in pairs)
+        return "  ".join(
+            cell + pad if i < grid.labels else pad + cell for i, (cell, pad) in pairs
+        ).rstrip()
 
     return "\n".join(map(line, [grid.header, ["-" * width for width in widths], *rows]))
 

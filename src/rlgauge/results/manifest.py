@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 
 from rlgauge.core.records import Reproducibility, RunWarning
+from rlgauge.results.estimates import Best
 
 FORMAT_VERSION = 1
 
@@ -63,6 +64,7 @@ class CellRecord(_Record):
     """A policy on a condition, by their names, and which episodes were asked of it.
 
     Those are all of the condition's `episodes`, or in a shard every `stride`-th from `first`.
+    Where a rule says when to stop, `stopped_by` names it, and `episodes` is where it did.
     """
 
     policy: str
@@ -70,6 +72,7 @@ class CellRecord(_Record):
     episodes: int = Field(ge=0, lt=2**31)
     first: int = Field(0, ge=0, lt=2**31)
     stride: int = Field(1, ge=1, lt=2**31)
+    stopped_by: Literal["precision", "race"] | None = None
     protocol: dict[str, Any] = {}
     seats: dict[str, str] = {}
     warnings: list[RunWarning] = []
@@ -90,6 +93,8 @@ class Manifest(_Record):
     cells: list[CellRecord]
     confidence: float = Field(gt=0, lt=1)
     failure_return: float | None = None
+    bounds: tuple[float, float] | None = None
+    winner: Best | None = None
     settings: dict[str, Any] = {}
     packages: dict[str, str] = {}
     machine: str = ""

@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal, TextIO, cast
 
 import numpy as np
@@ -16,13 +17,21 @@ from rlgauge.core.paths import user_path
 from rlgauge.core.records import RunWarning
 from rlgauge.core.text import listing
 from rlgauge.results import export, layout
+from rlgauge.results.decisions.comparison import Comparison
+from rlgauge.results.decisions.gates import Gate, gate_lines, judge_gates
+from rlgauge.results.decisions.samples import Run, column_of
+from rlgauge.results.estimates import Best
 from rlgauge.results.export import FORMATS, Format
 from rlgauge.results.findings import find_warnings
 from rlgauge.results.folder import MANIFEST, holds_run, read_folder, replacing
 from rlgauge.results.manifest import Manifest
-from rlgauge.results.rows import RowStore, episode_table, is_null, numbers, with_all_metrics
+from rlgauge.results.rows import STORED, RowStore, episode_table, is_null, numbers, with_all_metrics
 from rlgauge.results.seats import Matchup, matchups
 from rlgauge.results.summary import Summary, reported, summarize
+from rlgauge.suite.decisions import CompareOptions, Gates, Reading
+from rlgauge.suite.fields import with_options
+
+_SAID_BY_COMPARE = ("failed-episodes", "few-episodes", "zero-variance", "early-verdict")
 
 
 class Results:
@@ -33,9 +42,14 @@ class Results:
     """
 
     def __init__(
-        self, manifest: Manifest, tables: Sequence[pa.Table], seconds: Sequence[float]
+        self,
+        manifest: Manifest,
+        tables: Sequence[pa.Table],
+        seconds: Sequence[float],
+        folder: Path | None = None,
     ) -> None:
-        self._manifest = manifest
+        self._manifest, self._folder = manifest, folder
+        self._gates: list[Gate] = []
         self._tables = with_all_metrics(manifest, tables)
         self._reported = list(map(reported, manifest.cells, self._tables))
         self._seconds = list(seconds)
@@ -92,6 +106,21 @@ class Results:
         return sum(len(table) - table["error"].null_count for table in self._tables)
 
     @property
+    def winner(self) -> Best | None:
+        """The policy that `race` or `confirm` chose. None without those, or if episodes failed."""
+        return self._manifest.winner
+
+    @property
+    def gates(self) -> list[Gate]:
+        """The outcome of each gate that was given to `evaluate`, `run` or `judge`."""
+        return self._gates
+
+    @property
+    def passed(self) -> bool:
+        """Whether no gate was missed."""
+        return all(gate.passed for gate in self._gates)
+
+    @property
     def provenance(self) -> dict[str, Any]:
         """The settings, hashes and package versions behind the rows, as in `run.json`."""
         return self._manifest.model_dump(mode="json")
@@ -112,10 +141,38 @@ class Results:
             raise InputError("None of those policies met those conditions. Select others.")
         manifest = self._manifest.restricted([cells[i] for i in kept])
         return Results(
-            manifest.model_copy(update={"seconds": 0.0}),  # That was the time of the whole run.
+            manifest.model_copy(update={"seconds": 0.0, "winner": None}),  # Of the whole run.
             [self._tables[i] for i in kept],
             [self._seconds[i] for i in kept],
+            self._folder,
         )
+
+    @with_options(CompareOptions)
+    def compare(self, *others: "Results | str | os.PathLike[str]", **options: Any) -> Comparison:
+        """Compares its policies with one another, and with those of other runs."""
+        return compare(self, *others, **options)
+
+    @with_options(Gates)
+    def judge(self, **options: Any) -> "Results":
+        """Returns these results with `gates` and `passed`, given the gates' options."""
+        gates = Gates(**options)
+        if not gates.has_gates:
+            raise InputError("Give a gate: `min_mean`, `min_success` or `no_worse_than`.")
+        baseline = baseline_of(self._manifest, gates.no_worse_than)
+        found, warnings = judge_gates(self._run(), self.summary, gates, baseline)
+        judged = self._changed(warnings=self._manifest.warnings + warnings)
+        judged._gates = found
+        return judged
+
+    def _changed(self, **update: Any) -> "Results":
+        manifest = self._manifest.model_copy(update=update)
+        return Results(manifest, self._tables, self._seconds, self._folder)
+
+    def _run(self, label: str = "") -> Run:
+        return Run(label, self._manifest, self._reported)
+
+    def _column(self, metric: str) -> str:
+        return column_of(metric, self._tables[0].column_names[len(STORED) :])
 
     def to_dict(self) -> dict[str, Any]:
         """Returns what `--json` prints: the summary and the warnings, in strict JSON values."""
@@ -123,13 +180,20 @@ class Results:
             "summary": list(map(asdict, self.summary)),
             "warnings": list(map(asdict, self.warnings)),
             **({"cross_play": list(map(asdict, self.cross_play))} if self.cross_play else {}),
+            **({"winner": asdict(self.winner)} if self.winner else {}),
+            **(
+                {"gates": list(map(asdict, self.gates)), "passed": self.passed}
+                if self.gates
+                else {}
+            ),
             "confidence": self._manifest.confidence,
             "seconds": self._manifest.seconds,
         }
 
     def to_text(self, full: bool = False) -> str:
         """Returns what `print` shows. With `full`, a large run shows all its tables too."""
-        return layout.render(self._manifest, self.summary, self.cross_play, self.warnings, full)
+        parts = self.summary, self.cross_play, self.warnings, gate_lines(self.gates)
+        return layout.render(self._manifest, *parts, full)
 
     def export(
         self,
@@ -205,7 +269,9 @@ def _chosen(kind: str, given: str | Iterable[str] | None, names: Collection[str]
     return set(chosen)
 
 
-def results_of(manifest: Manifest, store: RowStore, only_planned: bool = False) -> Results:
+def results_of(
+    manifest: Manifest, store: RowStore, only_planned: bool = False, folder: Path | None = None
+) -> Results:
     """Returns the results of a manifest's cells, perhaps without episodes beyond those planned."""
     tables, seconds = [], []
     for cell in manifest.cells:
@@ -215,13 +281,72 @@ def results_of(manifest: Manifest, store: RowStore, only_planned: bool = False) 
             table = table.slice(0, np.searchsorted(numbers(table, "episode"), cell.episodes))
         tables.append(table)
         seconds.append(store.seconds[key] * (len(table) / count if count else 1))
-    return Results(manifest, tables, seconds)
+    return Results(manifest, tables, seconds, folder)
 
 
-def load(folder: str | os.PathLike[str]) -> Results:
+@with_options(Reading)
+def load(folder: str | os.PathLike[str], **options: Any) -> Results:
     """Reads the run in a folder, also while it is going on. Nothing in the folder is executed.
+
+    Args:
+        folder: The run folder.
+        **options: `confidence`, `bounds` and `failure_return`, in place of the run's own.
 
     Raises:
         InputError: The folder holds no run, or a damaged one.
     """
-    return results_of(*read_folder(user_path(folder)))
+    given = Reading(**options).given()
+    manifest, store = read_folder(path := user_path(folder))
+    return results_of(manifest.model_copy(update=given), store, folder=path)
+
+
+@with_options(CompareOptions)
+def compare(*runs: Results | str | os.PathLike[str], **options: Any) -> Comparison:
+    """Says which policies are better than which, within a run or across several.
+
+    Args:
+        *runs: Results, or run folders.
+        **options: `metric`, `margin`, `baseline` and the others that docs/options.md lists.
+
+    Raises:
+        InputError: There are not two policies with values on a common condition.
+    """
+    settings = CompareOptions(**options)
+    loaded = as_results(runs)
+    given = {"confidence": loaded[0]._manifest.confidence} | settings.given()
+    read = [results._changed(**given) for results in loaded]
+    noted = [w for results in read for w in results.warnings if w.code not in _SAID_BY_COMPARE]
+    return Comparison.of(labelled(read), settings, noted)
+
+
+def as_results(runs: Sequence[Any]) -> list[Results]:
+    """Loads those that are folders."""
+    if not runs:
+        raise InputError("Name a run folder, or several.")
+    for run in runs:
+        if not isinstance(run, Results | str | os.PathLike):
+            raise InputError(f"A run is a Results or a folder, not a {type(run).__name__}.")
+    return [run if isinstance(run, Results) else load(run) for run in runs]
+
+
+def labelled(runs: Sequence[Results]) -> list[Run]:
+    """Labels runs by as much of their folders' paths as tells them apart, or else by number."""
+    paths = [results._folder.resolve().parts if results._folder else () for results in runs]
+    for depth in range(1, max(map(len, paths)) + 1):
+        labels = ["/".join(parts[-depth:]) for parts in paths]
+        if all(labels) and len(set(labels)) == len(runs):
+            return list(map(Results._run, runs, labels))
+    return [results._run(f"run{at}") for at, results in enumerate(runs, 1)]
+
+
+def baseline_of(manifest: Manifest, given: str | Path | None) -> Run | None:
+    """Returns the run that `no_worse_than` names, unless it names one of the policies."""
+    if given is None or given in manifest.policies:
+        return None
+    if not holds_run(user_path(given)):
+        hint = suggest(str(given), manifest.policies)
+        raise InputError(
+            f"`no_worse_than` is {str(given)!r}, which is neither a run folder nor one of "
+            f"{listing(list(manifest.policies))}.{hint}"
+        )
+    return load(given)._run("baseline")

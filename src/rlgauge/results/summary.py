@@ -11,6 +11,7 @@ from rlgauge.results.estimates import Estimate, estimate, finite
 from rlgauge.results.manifest import CellRecord, Manifest
 from rlgauge.results.rows import RATES, STORED, is_null, numbers
 from rlgauge.results.seats import seat_estimates
+from rlgauge.stats.betting import within
 from rlgauge.stats.intervals import moments, rate_interval
 from rlgauge.stats.tails import worst_tenth_mean
 
@@ -32,6 +33,7 @@ class Summary:
         mean: The mean return.
         ci_low: The lower end of its interval.
         ci_high: The upper end.
+        guaranteed: Whether that interval rests on declared bounds, and so needs no luck to hold.
         std: The standard deviation of the returns.
         min: The lowest return.
         max: The highest.
@@ -59,6 +61,7 @@ class Summary:
     mean: float | None
     ci_low: float | None
     ci_high: float | None
+    guaranteed: bool
     std: float | None
     min: float | None
     max: float | None
@@ -112,7 +115,8 @@ def summarize(manifest: Manifest, cell: CellRecord, table: pa.Table, seconds: fl
 
     names = ["length", "discounted_return", *table.column_names[len(STORED) :]]
     estimates = {name: column(name) for name in names}
-    main = estimate(returns, manifest.confidence)
+    bounds = manifest.bounds if manifest.bounds and within(returns, manifest.bounds) else None
+    main = estimate(returns, manifest.confidence, bounds)
     known = main.mean is not None
     with np.errstate(all="ignore"):
         quantiles = np.quantile(returns, list(QUANTILES.values())) if known else [None] * 5
@@ -128,6 +132,7 @@ def summarize(manifest: Manifest, cell: CellRecord, table: pa.Table, seconds: fl
         mean=main.mean,
         ci_low=main.ci_low,
         ci_high=main.ci_high,
+        guaranteed=known and bounds is not None,
         std=finite(moments(returns)[1]) if known and len(returns) > 1 else None,
         min=float(returns.min()) if known else None,
         max=float(returns.max()) if known else None,

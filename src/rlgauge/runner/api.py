@@ -1,6 +1,5 @@
 """The functions that start a run."""
 
-import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -12,29 +11,13 @@ from rlgauge.core.paths import user_path
 from rlgauge.results.results import Results
 from rlgauge.runner.plan import make_plan
 from rlgauge.runner.session import run_suite
-from rlgauge.suite.fields import SettingsError
+from rlgauge.suite.fields import SettingsError, with_options
 from rlgauge.suite.files import SuiteFile
-from rlgauge.suite.options import Options, SharedOptions
+from rlgauge.suite.options import Options
 from rlgauge.suite.overrides import overridden
 from rlgauge.suite.specs import Suite
 
 T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def with_options(model: type[SharedOptions]) -> Callable[[F], F]:
-    """Spells a function's `**options` out, for `help` and for completion in notebooks."""
-
-    def decorate(function: F) -> F:
-        *named, _ = (signature := inspect.signature(function)).parameters.values()
-        keywords = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default)
-            for name, field in model.model_fields.items()
-        ]
-        function.__signature__ = signature.replace(parameters=named + keywords)  # type: ignore[attr-defined]
-        return function
-
-    return decorate
 
 
 @with_options(Options)

@@ -17,6 +17,9 @@ from rlgauge.runner.recording import annotation_of
 from rlgauge.runner.scheduler import Assignment, Scheduler
 from rlgauge.runner.stopping import FailureWatch
 
+#: Drivers may follow one another on an executor.
+_TICKETS = itertools.count()
+
 
 @dataclass
 class Driver:
@@ -24,14 +27,12 @@ class Driver:
 
     Attributes:
         plan: The run.
-        scheduler: Hands out its work.
         watch: Says when to give up.
         save: Takes each batch of rows. If it raises, the run stops.
         sink: Hears of the progress.
     """
 
     plan: Plan
-    scheduler: Scheduler
     watch: FailureWatch
     save: Callable[[Cell, list[Row]], None]
     sink: Sink
@@ -46,16 +47,16 @@ class Driver:
         self._options_read: dict[tuple[int, str], bool] = {}
         self._gave_up = self._must_cancel = self._has_blamed = False
 
-    def run(self, executor: Executor) -> None:
-        """Runs everything that the scheduler has.
+    def run(self, executor: Executor, scheduler: Scheduler) -> None:
+        """Runs everything that a scheduler has.
 
         Raises:
             EpisodeError: An episode failed, and `on_error` is "raise".
         """
-        tickets = itertools.count()
+        self.scheduler = scheduler
         while True:
             while len(self._running) < executor.slots and (assignment := self.scheduler.take()):
-                self._running[ticket := next(tickets)] = assignment
+                self._running[ticket := next(_TICKETS)] = assignment
                 executor.submit(ticket, self._job(assignment))
             if not self._running:
                 return

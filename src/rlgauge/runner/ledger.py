@@ -1,6 +1,7 @@
 """The rows of a run in progress: those that were found, those that are missing, and new ones."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -8,9 +9,10 @@ from numpy.typing import NDArray
 
 from rlgauge.core.records import Row, RunWarning
 from rlgauge.results import trajectories
-from rlgauge.results.folder import FolderWriter, read_folder
+from rlgauge.results.estimates import Best
+from rlgauge.results.folder import FolderWriter, holds_run, read_folder
 from rlgauge.results.journal import Entry
-from rlgauge.results.manifest import CellKey
+from rlgauge.results.manifest import CellKey, CellRecord, Manifest
 from rlgauge.results.results import Results, results_of
 from rlgauge.results.rows import RowStore, columns_of, is_null, numbers
 from rlgauge.runner.plan import Cell, Plan
@@ -26,31 +28,59 @@ def standing(table: pa.Table, wanted: range) -> tuple[NDArray[np.int64], int]:
 
 
 class Ledger:
-    """Keeps rows in memory and, given a writer, in the run folder."""
+    """Keeps rows in memory and, given a folder, there too. It holds the folder until `close`.
 
-    def __init__(self, plan: Plan, writer: FolderWriter | None) -> None:
-        self._plan = plan
-        self._writer = writer
-        self._manifest, self._store = plan.manifest, RowStore()
-        if writer and writer.has_run:
-            stored, self._store = read_folder(writer.folder)
-            resumption = resume(stored, self._store, plan, writer.folder)
-            self._manifest = resumption.manifest
-            if (
-                resumption.discarded
-            ):  # First, so that a crash cannot leave old rows under new seeds.
-                writer.compact(self._manifest, self._store)
+    Attributes:
+        manifest: Of all that it holds, once it holds anything.
+        has_grown: Whether any row has been saved.
+    """
+
+    def __init__(self, folder: Path | None) -> None:
+        self._writer = folder and FolderWriter(folder)
+        self._store = RowStore()
+        self.manifest: Manifest | None = None
+        self.has_grown = False
+        try:
+            if folder and holds_run(folder):
+                self.manifest, self._store = read_folder(folder)
+        except BaseException:
+            self.close()
+            raise
+
+    def begin(self, plan: Plan) -> None:
+        """Adds a plan to what it holds. The methods below are about the latest plan."""
+        manifest, writer = plan.manifest, self._writer
+        if self.manifest:
+            resumption = resume(
+                self.manifest, self._store, plan, writer.folder if writer else Path()
+            )
+            manifest = resumption.manifest
+            # First, so that a crash cannot leave old rows under new seeds.
+            if writer and resumption.discarded:
+                writer.compact(manifest, self._store)
+        self._plan, self.manifest = plan, manifest
         if writer:
-            writer.write_manifest(self._manifest)
+            writer.write_manifest(manifest)
 
-    def missing(self) -> list[tuple[Cell, NDArray[np.int64]]]:
-        """Returns each cell's episodes that have no ok row. Cells that have failed come last."""
+    def missing(
+        self, records: Iterable[CellRecord], since: int = 0
+    ) -> list[tuple[Cell, NDArray[np.int64]]]:
+        """Returns some cells' episodes that have no ok row. Cells that have failed come last."""
+        ordered = sorted(records, key=lambda record: record.episodes)
+        counts = {self._plan.manifest.key(record): record.episodes for record in ordered}
         missing = []
         for cell in self._plan.cells:
-            lacking, failed = standing(self._store.table(cell.key), cell.numbers)
+            wanted = range(cell.numbers.start + since, counts.get(cell.key, 0), cell.numbers.step)
+            lacking, failed = standing(self._store.table(cell.key), wanted)
             if len(lacking):
                 missing.append((failed > 0, cell, lacking))
         return [(cell, episodes) for _, cell, episodes in sorted(missing, key=lambda m: m[0])]
+
+    def results(self, records: list[CellRecord]) -> Results:
+        """Returns the episodes that some cells ask for."""
+        assert self.manifest
+        folder = self._writer.folder if self._writer else None
+        return results_of(self.manifest.restricted(records), self._store, True, folder)
 
     def succeeded(self) -> set[CellKey]:
         """Returns the cells that hold an ok episode."""
@@ -66,14 +96,28 @@ class Ledger:
                     trajectories.folder_of(self._writer.folder, cell.key), rows, stated
                 )
         self._store.add(*entry)  # First, since `finish` replaces the journal with what is here.
+        self.has_grown = True
         if self._writer:
             self._writer.append(entry)
 
-    def finish(self, seconds: float, warnings: Sequence[RunWarning]) -> Results:
-        """Leaves the folder in its finished form, and returns what the plan asked for."""
-        noted = list(dict.fromkeys([*self._manifest.warnings, *warnings]))
-        update = {"seconds": self._manifest.seconds + seconds, "warnings": noted}
-        manifest = self._manifest.model_copy(update=update)
+    def finish(
+        self,
+        seconds: float,
+        warnings: Sequence[RunWarning],
+        records: list[CellRecord] | None = None,
+        winner: Best | None = None,
+    ) -> Results:
+        """Leaves the folder in its finished form, and returns some cells: by default the plan's."""
+        assert self.manifest
+        records = records or self._plan.manifest.cells
+        latest = {(cell.policy, cell.condition): cell for cell in records}
+        update = {
+            "cells": [latest.get((c.policy, c.condition), c) for c in self.manifest.cells],
+            "winner": winner,
+            "seconds": self.manifest.seconds + seconds,
+            "warnings": list(dict.fromkeys([*self.manifest.warnings, *warnings])),
+        }
+        self.manifest = manifest = self.manifest.model_copy(update=update)
         if self._writer:
             self._writer.compact(manifest, self._store)
             self._writer.write_manifest(manifest)
@@ -85,4 +129,9 @@ class Ledger:
                 with self._writer.saving():
                     folder = trajectories.folder_of(self._writer.folder, cell.key)
                     trajectories.compact(folder, set(zip(*starts, strict=True)))
-        return results_of(manifest.restricted(self._plan.manifest.cells), self._store, True)
+        return self.results(records)
+
+    def close(self) -> None:
+        """Frees the folder."""
+        if self._writer:
+            self._writer.close()

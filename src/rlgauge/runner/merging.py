@@ -86,6 +86,7 @@ def _joined(runs: Sequence[_Run]) -> tuple[Manifest, RowStore]:
         "conditions": conditions,
         "cells": in_order(cells.values(), policies, conditions),
         "settings": first.settings | {"shard": None},
+        "winner": None,
         "seconds": 0.0,  # The runs may have been side by side, so their times do not add up.
         "warnings": list(dict.fromkeys(warnings)),
     }

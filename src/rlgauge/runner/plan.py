@@ -15,6 +15,7 @@ from rlgauge.metrics.measures import read_measures
 from rlgauge.policies.loading import find_policies
 from rlgauge.results.manifest import CellKey, CellRecord, Manifest
 from rlgauge.runner.condition_plans import ConditionPlan, ConditionPlanner
+from rlgauge.runner.deciding import check_decisions
 from rlgauge.runner.fit import Fit, try_fit
 from rlgauge.runner.lineup_plans import Seating, line_up, members_of
 from rlgauge.runner.names import distinct_names
@@ -165,6 +166,7 @@ def make_plan(suite: Suite) -> Plan:
         cells=records,
         confidence=suite.confidence,
         failure_return=suite.failure_return,
+        bounds=suite.bounds,
         settings=plain(
             settings | {"episodes": suite.episode_count, "perturb": suite.perturb.changes()}
         ),
@@ -172,6 +174,7 @@ def make_plan(suite: Suite) -> Plan:
         machine=machine(),
         warnings=list(_about_settings(suite, policies, conditions)),
     )
+    check_decisions(suite, manifest)
     return Plan(suite, policies, conditions, list(cells.values()), manifest)
 
 

@@ -1,22 +1,29 @@
 """One command's work on a run: plan, resume, drive, save."""
 
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from pathlib import Path
 from time import monotonic
 
 from rlgauge.core.errors import Error
 from rlgauge.core.events import RunEnded, RunStarted
 from rlgauge.core.global_state import preserved_random_state
 from rlgauge.core.paths import user_path
-from rlgauge.results.folder import FolderWriter
+from rlgauge.core.records import RunWarning
+from rlgauge.executors.protocol import Executor
+from rlgauge.results.estimates import Best
 from rlgauge.results.results import Results
+from rlgauge.runner.confirming import CONFIRMATION, confirmed, fresh_count, fresh_plan
 from rlgauge.runner.driver import Driver
 from rlgauge.runner.ledger import Ledger
 from rlgauge.runner.placement import open_executor
-from rlgauge.runner.plan import make_plan
+from rlgauge.runner.plan import Plan, make_plan
+from rlgauge.runner.rounds import Rounds
 from rlgauge.runner.scheduler import Scheduler
 from rlgauge.runner.stopping import FailureWatch
 from rlgauge.sinks.fanout import Fanout
 from rlgauge.sinks.progress import ProgressSink
+from rlgauge.suite.decisions import Gates
 from rlgauge.suite.specs import Suite
 
 
@@ -28,38 +35,100 @@ class Interrupted(KeyboardInterrupt):
         self.results = results
 
 
+class Session:
+    """Runs a plan's missing episodes into a ledger.
+
+    Attributes:
+        rounds: What decides when to stop.
+        left: The most episodes that there are to run.
+    """
+
+    def __init__(self, plan: Plan, ledger: Ledger) -> None:
+        ledger.begin(plan)
+        self._plan, self._ledger = plan, ledger
+        self._sink = Fanout([ProgressSink()] if plan.options.progress else [])
+        self._driver = Driver(plan, FailureWatch(plan, ledger.succeeded()), ledger.save, self._sink)
+        self._noted: list[RunWarning] = []
+        self.rounds = Rounds(plan)
+        self.left = sum(len(episodes) for _, episodes in ledger.missing(plan.manifest.cells))
+
+    @property
+    def warnings(self) -> list[RunWarning]:
+        """What has been noted so far."""
+        return [*self.rounds.warnings, *self._noted, *self._driver.warnings, *self._sink.warnings]
+
+    def run(self, executor: Executor) -> None:
+        """Runs every round."""
+        plan, ledger = self._plan, self._ledger
+        total = sum(len(cell.numbers) for cell in plan.cells)
+        self._sink(RunStarted(total, total - self.left, self.rounds.may_stop))
+        try:
+            for cells, since in self.rounds:
+                missing = ledger.missing(cells, since)
+                self._driver.run(executor, Scheduler(plan, missing, executor.slots))
+                if self.rounds.may_stop:
+                    self.rounds.judge(ledger.results(cells))
+        finally:
+            self._sink(RunEnded())
+
+    def choose(self, executor: Executor, folder: Path | None) -> Best | None:
+        """Returns the winner, if one was asked for."""
+        plan, count = self._plan, fresh_count(self._plan)
+        if not (plan.options.race or count):
+            return None
+        results = self._ledger.results(self.rounds.cells)
+        if (best := self.rounds.leader(results)) and best.tied_with and not plan.options.race:
+            compared = results.compare(
+                metric=best.metric, minimize=plan.options.minimize, margin=plan.options.margin
+            )
+            best = replace(best, tied_with=compared.best.tied_with if compared.best else [])
+        if best and count:
+            best, warnings = confirm(best, fresh_plan(plan, best.policy, count), executor, folder)
+            self._noted += warnings
+        return best
+
+
+def confirm(
+    best: Best, fresh: Plan, executor: Executor, folder: Path | None
+) -> tuple[Best, list[RunWarning]]:
+    """Runs a winner's fresh episodes, as a run of their own within the folder."""
+    rule = {"race": False, "precision": None}
+    fresh = replace(fresh, options=fresh.options.model_copy(update=rule))
+    with closing(Ledger(folder and folder / CONFIRMATION)) as ledger:
+        Session(fresh, ledger).run(executor)
+        results = ledger.finish(0.0, [])
+    warnings = [
+        RunWarning(w.code, f"On the fresh seeds: {w.message}")
+        for w in results.warnings
+        if w.code in ("failed-episodes", "zero-variance", "rare-outcomes")
+    ]
+    return confirmed(best, results), warnings
+
+
 def run_suite(suite: Suite) -> Results:
     """Runs whatever episodes of a suite its folder does not hold, and returns them all."""
-    started = monotonic()
+    started, folder = monotonic(), suite.out and user_path(suite.out)
     with preserved_random_state(), ExitStack() as cleanup:
         plan = make_plan(suite)
         executor = cleanup.enter_context(closing(open_executor(plan)))
-        writer = None
-        if suite.out:
-            writer = cleanup.enter_context(closing(FolderWriter(user_path(suite.out))))
-        ledger = Ledger(plan, writer)
-        missing = ledger.missing()
-        left = sum(len(episodes) for _, episodes in missing)
-        total = sum(len(cell.numbers) for cell in plan.cells)
+        ledger = cleanup.enter_context(closing(Ledger(folder)))
+        session = Session(plan, ledger)
+        executor.slots = max(1, min(executor.slots, session.left + fresh_count(plan)))
 
-        sink = Fanout([ProgressSink()] if suite.progress else [])
-        executor.slots = max(1, min(executor.slots, left))
-        scheduler = Scheduler(plan, missing, executor.slots)
-        driver = Driver(plan, scheduler, FailureWatch(plan, ledger.succeeded()), ledger.save, sink)
-
-        def wrap_up() -> Results:
+        def wrap_up(winner: Best | None = None) -> Results:
             executor.close()
-            sink(RunEnded())
-            seconds = monotonic() - started if left else 0.0
-            return ledger.finish(seconds, [*driver.warnings, *sink.warnings])
+            seconds = monotonic() - started if ledger.has_grown else 0.0
+            return ledger.finish(seconds, session.warnings, session.rounds.cells, winner)
 
         try:
-            sink(RunStarted(total, total - left))
-            driver.run(executor)
+            session.run(executor)
+            winner = session.choose(executor, folder)
         except KeyboardInterrupt:
             raise Interrupted(wrap_up()) from None
         except BaseException:
             with suppress(Error):  # The journal has the rows, and the first error says more.
                 wrap_up()
             raise
-        return wrap_up()
+        results = wrap_up(winner)
+    gates = {name: getattr(suite, name) for name in Gates.model_fields}
+    return results.judge(**gates) if suite.has_gates else results

@@ -32,12 +32,14 @@ class ProgressSink:
             self._show(event.policy)
         elif self._bar:
             self._bar.stop()
-        elif self._total > self._saved:
+        elif self._done:
+            self._total = self._saved + self._done if self._at_most else self._total
             print(f"rlgauge: {self._status()}", file=sys.stderr, flush=True)
 
     def _begin(self, event: RunStarted) -> None:
         self._total, self._saved, self._started = event.episodes, event.saved, monotonic()
-        left = counted(event.episodes - event.saved, "episode")
+        self._at_most = "at most " * event.may_stop_sooner
+        left = self._at_most + counted(event.episodes - event.saved, "episode")
         if event.saved or not sys.stderr.isatty():
             saved = f", {event.saved:,} already saved" if event.saved else ""
             print(f"rlgauge: {left} to run{saved}", file=sys.stderr, flush=True)
@@ -71,5 +73,6 @@ class ProgressSink:
         parts = [f"{self._saved + self._done:,}/{self._total:,} episodes"]
         parts += [f"{self._failed:,} failed"] if self._failed else []
         parts += [f"{self._steps / elapsed:,.0f} steps/s"]
-        parts += [f"{duration(elapsed * left / self._done)} left"] if left and self._done else []
+        if left and self._done:
+            parts.append(f"{self._at_most}{duration(elapsed * left / self._done)} left")
         return ", ".join(parts)

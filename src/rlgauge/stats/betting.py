@@ -4,6 +4,7 @@ After Waudby-Smith and Ramdas, arXiv 2010.09686. If the mean of values X >= 0 is
 gambler who stakes the share s on each, for a wealth of prod(1 + s (X / m - 1)), gains nothing in
 expectation. By Markov's inequality the wealth reaches 1 / alpha with a chance of alpha at most.
 The wealth here is the mean over a grid of shares, so the order of the values does not matter.
+It is a martingale, so the bounds also hold when the values decide how many of them there are.
 """
 
 import math
@@ -25,3 +26,18 @@ def lower_bound(values: NDArray[np.float64], confidence: float) -> float:
         wealths = [np.log1p(share * gains) @ counts for share in _SHARES]
         low, high = (middle, high) if np.logaddexp.reduce(wealths) >= needed else (low, middle)
     return low
+
+
+def bounded_interval(
+    values: NDArray[np.float64], bounds: tuple[float, float], confidence: float
+) -> tuple[float, float]:
+    """Returns an interval for the mean of values, of shape [E], that lie within bounds."""
+    (least, most), side = bounds, (1 + confidence) / 2
+    above, below = np.maximum(values - least, 0), np.maximum(most - values, 0)
+    return least + lower_bound(above, side), most - lower_bound(below, side)
+
+
+def within(values: NDArray[np.float64], bounds: tuple[float, float]) -> bool:
+    """Whether values keep to their bounds, give or take the rounding of a sum in float32."""
+    slack = 1e-6 * (bounds[1] - bounds[0])
+    return bool(((bounds[0] - slack <= values) & (values <= bounds[1] + slack)).all())

@@ -5,6 +5,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+#: Below this many episodes the interval covers noticeably less often than it claims.
+ENOUGH_EPISODES = 100
+
 
 def mean_interval(values: NDArray[np.float64], confidence: float) -> tuple[float, float] | None:
     """Student's t interval for the mean, widened on the side of the longer tail.
@@ -21,15 +24,24 @@ def mean_interval(values: NDArray[np.float64], confidence: float) -> tuple[float
     Returns:
         The two ends, or None for fewer than two values.
     """
-    from scipy.special import stdtrit
-
     count = len(values)
     if count < 2:
         return None
     center, deviation, skewness = moments(values)
-    quantile = float(stdtrit(count - 1, (1 + confidence) / 2))
-    shift = skewness * (2 * quantile**2 + 1) / (6 * math.sqrt(count))
-    error = deviation / math.sqrt(count)
+    root = math.sqrt(count)
+    return widened(center, deviation / root, skewness / root, t_quantile(count - 1, confidence))
+
+
+def t_quantile(freedom: float, confidence: float) -> float:
+    """Returns the standard errors to each side of Student's central interval."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, (1 + confidence) / 2))
+
+
+def widened(center: float, error: float, skewness: float, quantile: float) -> tuple[float, float]:
+    """Returns the ends for an estimate whose own skewness, g / sqrt(E) for a mean, is given."""
+    shift = skewness * (2 * quantile**2 + 1) / 6
     return center - (quantile - min(shift, 0)) * error, center + (quantile + max(shift, 0)) * error
 
 

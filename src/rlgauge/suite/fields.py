@@ -1,10 +1,11 @@
 """The base of all settings, and the kinds of value that several of them share."""
 
+import inspect
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
@@ -13,6 +14,7 @@ from rlgauge.core.errors import InputError, suggest
 from rlgauge.core.text import shorten
 
 Location = tuple[str | int, ...]
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,21 @@ class Settings(BaseModel):
 
     # Otherwise pydantic would call this for nested settings too, and lose their locations.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+
+def with_options(model: type[Settings]) -> Callable[[F], F]:
+    """Spells a function's `**options` out, for `help` and for completion in notebooks."""
+
+    def decorate(function: F) -> F:
+        *named, _ = (signature := inspect.signature(function)).parameters.values()
+        keywords = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default)
+            for name, field in model.model_fields.items()
+        ]
+        function.__signature__ = signature.replace(parameters=named + keywords)  # type: ignore[attr-defined]
+        return function
+
+    return decorate
 
 
 def _fault(model: type[BaseModel], detail: ErrorDetails) -> Fault:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from rlgauge.suite.decisions import Confidence, Gates, Reading
 from rlgauge.suite.fields import (
     Actions,
     CodeList,
@@ -20,6 +21,7 @@ from rlgauge.suite.fields import (
     Keywords,
     Masks,
     Meaning,
+    Name,
     Names,
     NormalizerChoice,
     Settings,
@@ -34,7 +36,7 @@ DEFAULT_EPISODES = 100
 MAX_EPISODES = 20_000_000
 
 _EPISODES, _CONDITION, _POLICY = "Episodes", "Condition", "Policy"
-_AGENTS = "Several agents"
+_AGENTS, _STOPPING = "Several agents", "Stopping"
 _MEASURES, _RUNNING, _CLUSTER, _OUTPUT = "Measures", "Running", "Cluster", "Output"
 
 
@@ -111,7 +113,7 @@ class SharedOptions(Settings):
     version: str | None = None
     """Identifies objects in memory, which cannot be hashed, so that a run with them can resume."""
 
-    confidence: Annotated[float, Field(gt=0, lt=1), Flag(_MEASURES, "P")] = 0.95
+    confidence: Confidence = 0.95
     """The level of every interval."""
 
     workers: Annotated[
@@ -140,7 +142,7 @@ class SharedOptions(Settings):
         return self
 
 
-class Options(SharedOptions):
+class Options(Gates, Reading, SharedOptions):
     """How to evaluate."""
 
     episodes: Annotated[Count | None, Flag(_EPISODES, "N")] = None
@@ -188,8 +190,20 @@ class Options(SharedOptions):
     success_key: Annotated[str | None, Flag(_MEASURES, "KEY")] = None
     """The info key that reports success. By default `is_success` or `success`."""
 
-    failure_return: Annotated[float | None, Flag(_MEASURES, "R")] = None
-    """The return that a failed episode counts as. Without it the mean is marked incomplete."""
+    precision: Annotated[float | None, Field(gt=0), Flag(_STOPPING, "WIDTH")] = None
+    """Stop each cell once its interval is within this of its mean. `episodes` is the cap."""
+
+    race: Annotated[bool, Flag(_STOPPING, form="switch")] = False
+    """Drop each policy once it is surely behind, until one is left. `episodes` is the cap."""
+
+    confirm: Annotated[Annotated[Whole, Field(ge=0)] | None, Flag(_STOPPING, "N")] = None
+    """Score the best policy on this many fresh seeds: 100 after a race of three or more."""
+
+    stop_metric: Annotated[Name, Flag(_STOPPING, "METRIC")] = "return"
+    """What those three go by: return, discounted_return, length, success or one of `metrics`."""
+
+    minimize: Annotated[bool, Flag(_STOPPING, form="switch")] = False
+    """Less of that metric is better."""
 
     shard: Annotated[str | None, AfterValidator(_shard), Flag(_CLUSTER, "I/N")] = None
     """Run only part I of N, counted from 0 or from 1. `rlgauge merge` joins the folders."""
@@ -221,6 +235,13 @@ class Options(SharedOptions):
             raise ValueError(
                 f"{self.episodes:,} episodes were asked for, but only {len(self.seeds):,} seeds "
                 "were given. Give more seeds, or leave `episodes` out."
+            )
+        if self.race and self.precision:
+            raise ValueError("A run stops by one rule. Give either `race` or `precision`.")
+        if self.shard and (self.race or self.precision or self.confirm or self.has_gates):
+            raise ValueError(
+                "A `shard` holds only some of the episodes, which is too little to decide on. Run "
+                "a fixed number, and judge them after `rlgauge merge`."
             )
         if self.record and not self.out:
             raise ValueError("`record` needs a run folder to write to. Set `out`.")

@@ -1,0 +1,35 @@
+"""Seeded simulations of the statistics. A policy is a list of returns, drawn from at random."""
+
+import numpy as np
+
+from rlgauge.results.estimates import estimate
+from rlgauge.stats.contrasts import Term, total
+from rlgauge.stats.races import losers, race_level
+from rlgauge.stats.sequences import FIRST_ROUND, looks
+
+
+def coverage(returns, episodes, trials, rng, guaranteed=False):
+    """Returns how often the 95% interval holds the mean."""
+    bounds = (returns.min(), returns.max()) if guaranteed else None
+    found = [estimate(rng.choice(returns, episodes), 0.95, bounds) for _ in range(trials)]
+    return np.mean([e.ci_low <= returns.mean() <= e.ci_high for e in found])
+
+
+def drawn(policies, cap, rng):
+    """Returns the episodes that each would have if it ran to the cap."""
+    return [rng.choice(returns, cap) for returns in policies]
+
+
+def race(draws):
+    """Returns those that are left, the leader first, and the episodes of all together."""
+    level, cap = race_level(0.95, len(draws), None), len(draws[0])
+    field = {at: Term(np.arange(cap), values) for at, values in enumerate(draws)}
+    used = done = 0
+    for count in looks(FIRST_ROUND, cap):
+        used, done = used + len(field) * (count - done), count
+        so_far = {at: [term.at(slice(count))] for at, term in field.items()}
+        for beaten in losers(so_far, level, None):
+            del field[beaten]
+        if len(field) == 1:
+            break
+    return sorted(field, key=lambda at: -total(so_far[at])), used

@@ -1,0 +1,215 @@
+"""Scores from tables, run folders and arrays."""
+
+import math
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlgauge.core.errors import InputError
+from rlgauge.core.paths import user_path
+from rlgauge.core.records import RunWarning
+from rlgauge.core.text import counted, listing, shorten
+from rlgauge.formats.files import FormatError, reading
+from rlgauge.formats.tables import Table, read_table
+from rlgauge.results.decisions.samples import sample_of
+from rlgauge.results.results import Results, as_results, labelled
+
+_ROLES = {
+    "algorithm": ("algorithm", "algo", "method", "agent"),
+    "task": ("task", "game", "env", "environment", "env_id", "condition"),
+    "run": ("run", "run_id", "trial", "seed"),
+    "score": ("score", "return", "episode_return", "mean_return", "reward", "mean", "value"),
+    "step": ("step", "steps", "timestep", "timesteps", "frames"),
+    "episode": ("episode",),
+}
+_KNOWN = [name for names in _ROLES.values() for name in names]
+_RUN_LIKE = re.compile(r"((run|seed|trial)[ _-]?)?\d+", re.IGNORECASE)
+_REMEDY = (
+    "A table of scores has the columns algorithm, task, run and score. Or it has two of the first "
+    "three, and a column of scores for each value of the third."
+)
+
+
+class Score(NamedTuple):
+    """What one training run scored on one task, at some step if that is known."""
+
+    algorithm: str
+    task: str
+    run: str
+    step: int | None
+    score: float
+
+
+class Scores:
+    """Reads every source.
+
+    Attributes:
+        rows: The scores.
+        incomplete: The algorithms whose scores leave out failed episodes.
+        warnings: What was left out.
+    """
+
+    def __init__(self, sources: Any, metric: str) -> None:
+        self.rows: list[Score] = []
+        self.incomplete: set[str] = set()
+        self.warnings: list[RunWarning] = []
+        given = list(sources) if isinstance(sources, list | tuple) else [sources]
+        if not given:
+            raise InputError("Name a table of scores, or run folders.")
+        runs = [source for source in given if _is_run(source)]
+        found = list(self._of_runs(as_results(runs), metric)) if runs else []
+        for source in (source for source in given if not _is_run(source)):
+            found += _of_source(source)
+        seen = set()
+        for row in found:
+            if row[:4] in seen:
+                raise InputError(
+                    f"There are two scores for {_named(row)}. Give each training run its own "
+                    "`run`, or add a column `step` or `episode`."
+                )
+            seen.add(row[:4])
+        self.rows = [row for row in found if math.isfinite(row.score)]
+        if not self.rows:
+            raise InputError("There is no finite score to aggregate. Check the column of scores.")
+        if blank := [_named(row) for row in found if not math.isfinite(row.score)]:
+            message = (
+                f"{counted(len(blank), 'score is', 'scores are')} empty or not finite, and left "
+                f"out: {listing(blank, 3)}. If training failed there, the results flatter: enter "
+                "the score that a failure earns."
+            )
+            self.warnings.append(RunWarning("missing-scores", message))
+
+    def _of_runs(self, runs: list[Results], metric: str) -> Iterator[Score]:
+        seen = set()
+        for results, (label, manifest, tables) in zip(runs, labelled(runs), strict=True):
+            column = results._column(metric)
+            for cell, table in zip(manifest.cells, tables, strict=True):
+                policy, sample = (
+                    manifest.policies[cell.policy],
+                    sample_of(manifest, cell, table, column),
+                )
+                is_alone = policy.run is None and policy.step is None
+                algorithm = policy.algorithm or (cell.policy if is_alone else "all")
+                # A policy that two folders hold is still one training run.
+                if is_alone and (algorithm, policy.hash, cell.condition) in seen:
+                    continue
+                seen.add((algorithm, policy.hash, cell.condition))
+                run = policy.run or (f"{label}/{cell.policy}" if is_alone else label)
+                if sample.failed or len(table) < len(cell.numbers):
+                    self.incomplete.add(algorithm)
+                values = sample.term.values
+                score = float(values.mean()) if len(values) else math.nan
+                yield Score(algorithm, cell.condition, run, policy.step, score)
+        if self.incomplete:
+            message = (
+                f"Episodes of {listing(sorted(self.incomplete))} have failed or not run. The "
+                "scores leave them out and may flatter. Finish the runs, or set `failure_return`."
+            )
+            self.warnings.append(RunWarning("failed-episodes", message))
+
+
+def _is_run(source: Any) -> bool:
+    is_path = isinstance(source, str | os.PathLike)
+    return isinstance(source, Results) or (is_path and os.path.isdir(user_path(source)))
+
+
+def _named(row: Score) -> str:
+    step = "" if row.step is None else f" at step {row.step:,}"
+    return f"run {row.run} of {row.algorithm} on {row.task}{step}"
+
+
+def _of_source(source: Any) -> Iterable[Score]:
+    if isinstance(source, str | os.PathLike):
+        with reading(path := user_path(source), _REMEDY):
+            return _of_table(read_table(path, names=_KNOWN), path.stem)
+    if hasattr(source, "columns"):  # Of pandas or Arrow.
+        columns = source.to_pydict() if hasattr(source, "to_pydict") else source.to_dict("list")
+        table = Table(
+            {str(name).lower(): values for name, values in columns.items()},
+            *(range(1, len(source) + 1), "row", list(map(str, columns))),
+        )
+        with reading(Path("the table"), _REMEDY):
+            return _of_table(table, "all")
+    if isinstance(source, Mapping):
+        return [row for name, array in source.items() for row in _of_array(str(name), array)]
+    raise InputError(
+        f"Scores are a table, a run or a mapping of algorithms to arrays, not a "
+        f"{type(source).__name__}."
+    )
+
+
+def _of_array(algorithm: str, given: Any) -> Iterator[Score]:
+    try:
+        tasks = given if isinstance(given, Mapping) else dict(enumerate(np.asarray(given).T))
+        for task, scores in tasks.items():
+            for run, score in enumerate(scores):
+                yield Score(algorithm, str(task), str(run), None, float(score))
+    except (TypeError, ValueError):
+        raise InputError(
+            f"The scores of {algorithm} should be numbers in the shape [runs, tasks], or a mapping "
+            "of tasks to lists of them."
+        ) from None
+
+
+def _of_table(table: Table, title: str) -> list[Score]:
+    roles = {
+        role: name
+        for role, names in _ROLES.items()
+        if (name := next((n for n in names if n in table.columns), None))
+    }
+    if "episode" in roles and roles.get("run") == "seed":  # That is then the episode's.
+        del roles["run"]
+    headers = dict(zip(table.columns, table.headers, strict=True))
+    values, across = [roles["score"]] if "score" in roles else [], None
+    if not values:
+        values = [name for name in table.columns if name not in roles.values()]
+        across = _spread_role(roles, [headers[name] for name in values])
+    groups: dict[tuple[Any, ...], list[float]] = defaultdict(list)
+    for row in range(len(table.lines)):
+        key = {"algorithm": title, "task": "task", "run": "0" if "episode" in roles else str(row)}
+        key |= {role: label_at(table, roles[role], row) for role in key if role in roles}
+        if "run" not in roles and "step" in roles:
+            key["run"] = "0"
+        step = _step_at(table, roles["step"], row) if "step" in roles else None
+        for name in values:
+            labels = key | ({across: headers[name].strip()} if across else {})
+            apart = None if "episode" in roles else row
+            groups[*labels.values(), step, apart].append(number_at(table, name, row))
+    return [Score(a, t, r, step, sum(s) / len(s)) for (a, t, r, step, _), s in groups.items()]
+
+
+def _spread_role(roles: Mapping[str, str], headers: Sequence[str]) -> str:
+    """Returns what the columns of a wide table stand for."""
+    lacking = [role for role in ("task", "algorithm", "run") if role not in roles]
+    if not headers or len(lacking) in (0, 3):
+        raise FormatError("it has no column called score")
+    is_runs = "run" in lacking and all(_RUN_LIKE.fullmatch(name.strip()) for name in headers)
+    return "run" if is_runs else lacking[0]
+
+
+def label_at(table: Table, column: str, row: int) -> str:
+    """Returns a cell that names something."""
+    value = table.columns[column][row]
+    if value is None or value != value:
+        raise FormatError(f"{table.place(row)} has no {column}")
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def number_at(table: Table, column: str, row: int) -> float:
+    """Returns a cell that holds a number, or NaN for an empty one."""
+    value = table.columns[column][row]
+    if value is not None and (not isinstance(value, int | float) or 1e150 < abs(value) < math.inf):
+        shown = shorten(repr(value), 40)
+        raise FormatError(f"{table.place(row)} has {shown} for {column}, which is no usable number")
+    return math.nan if value is None else float(value)
+
+
+def _step_at(table: Table, column: str, row: int) -> int:
+    if not (step := number_at(table, column, row)).is_integer():
+        raise FormatError(f"{table.place(row)} has no whole number for {column}")
+    return int(step)

@@ -1,0 +1,59 @@
+"""`rlgauge compare` and `rlgauge aggregate`."""
+
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from rlgauge.cli import console
+from rlgauge.cli.flags import GROUPS, read_flags, with_option_flags
+from rlgauge.cli.folders import Full, Json
+from rlgauge.suite.decisions import AggregateOptions, CompareOptions
+
+
+@with_option_flags(CompareOptions)
+def compare(*folder: str, json: Json = False, full: Full = False, **options: Any) -> int:
+    """Say which policy is better and which is best, within a stored run or across several.
+
+    Args:
+        folder: The run folders.
+        json: Print one JSON object instead of tables.
+        full: Print every pair on every condition.
+        options: The options of `compare`.
+    """
+    from rlgauge.results import results
+
+    runs = results.as_results(folder)
+    console.write_results(results.compare(*runs, **read_flags(options)), json, full)
+    return max(map(console.exit_code, runs))
+
+
+@with_option_flags(AggregateOptions)
+def aggregate(
+    *scores: str,
+    format: Annotated[
+        Literal["text", "markdown", "latex"], Parameter(group=GROUPS["Output"])
+    ] = "text",
+    json: Json = False,
+    full: Full = False,
+    **options: Any,
+) -> int:
+    """Compare algorithms over training runs and tasks: IQM, mean, median and optimality gap.
+
+    Args:
+        scores: Tables of algorithm, task, run and score, long or wide. Or run folders.
+        format: How to write the tables.
+        json: Print one JSON object, which also holds the profiles and the curves.
+        full: Print the profiles and the curves too.
+        options: The options of `aggregate`.
+    """
+    from rlgauge.aggregates import api
+    from rlgauge.results.layout import warning_lines
+
+    found = api.aggregate(list(scores), **read_flags(options))
+    if json or format == "text":
+        console.write_results(found, json, full)
+        return console.DONE
+    console.write(found.to_markdown(full) if format == "markdown" else found.to_latex(full))
+    for line in warning_lines(found.warnings):
+        console.complain(line)
+    return console.DONE

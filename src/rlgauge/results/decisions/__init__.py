@@ -1,0 +1,1 @@
+"""What follows from finished episodes: comparisons, rankings, the best policy, and gates."""

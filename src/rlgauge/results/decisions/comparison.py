@@ -1,0 +1,85 @@
+"""What `compare` returns."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from rlgauge.core.records import RunWarning
+from rlgauge.results.decisions import wording
+from rlgauge.results.decisions.doubts import find_doubts
+from rlgauge.results.decisions.judging import Judge
+from rlgauge.results.decisions.records import Difference, Standing
+from rlgauge.results.decisions.samples import Field, Run
+from rlgauge.results.estimates import Best
+from rlgauge.results.layout import aligned, warning_blocks, wrapped
+from rlgauge.stats.contrasts import Level
+from rlgauge.suite.decisions import CompareOptions
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """Which policy is better, and which is best. Print it for the tables.
+
+    Attributes:
+        answer: The outcome in a sentence or two.
+        comparisons: Each pair's difference. Rows over all conditions come first.
+        ranking: The policies in order, likewise.
+        best: The leader with an honest score. None if episodes failed.
+        metric: What was compared.
+        confidence: The level of the intervals.
+        notes: How the intervals were made.
+        warnings: The reasons for doubt.
+    """
+
+    answer: str
+    comparisons: list[Difference]
+    ranking: list[Standing]
+    best: Best | None
+    metric: str
+    confidence: float
+    notes: list[str]
+    warnings: list[RunWarning] = field(default_factory=list)
+
+    @classmethod
+    def of(
+        cls, runs: Sequence[Run], options: CompareOptions, noted: Sequence[RunWarning] = ()
+    ) -> Self:
+        """Compares the policies of some runs, whose own warnings are `noted`."""
+        entered, first = Field(runs, options.metric), runs[0].manifest
+        is_raced = any(c.stopped_by == "race" for run in runs for c in run.manifest.cells)
+        is_agreed = all(run.manifest.bounds == first.bounds for run in runs)
+        bounds = entered.bounds(first.bounds if is_agreed else None)
+        judge = Judge(entered, options, Level(first.confidence, is_raced, bounds))
+        rows = {scope: judge.differences(scope) for scope in judge.scopes}
+        ranks = {scope: judge.ranking(scope, rows[scope]) for scope in judge.scopes}
+        if options.baseline:
+            rows = {scope: judge.differences(scope, options.baseline) for scope in judge.scopes}
+        main = None if None in rows else next(iter(judge.common), next(iter(rows)))
+        best = judge.best(ranks[main], first.winner if len(runs) == 1 else None)
+        order = dict.fromkeys([main, *rows])
+        differences = [row for scope in order for row in rows[scope]]
+        return cls(
+            wording.answer(rows[main], ranks[main], best, options),
+            differences,
+            [row for scope in order for row in ranks[scope]],
+            best,
+            options.metric,
+            first.confidence,
+            wording.notes(judge, differences),
+            list(dict.fromkeys([*find_doubts(judge, differences), *noted])),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns what `--json` prints."""
+        return asdict(self)
+
+    def to_text(self, full: bool = False) -> str:
+        """Returns what `print` shows. With `full`, every pair on every condition."""
+        grids, is_whole = wording.grids(self.comparisons, self.ranking, self.confidence, full)
+        rest = ["The other rows are in the JSON, and are printed with --full."] * (not is_whole)
+        notes = "\n".join(map(wrapped, self.notes + rest))
+        blocks = [wrapped(self.answer), *map(aligned, grids), notes]
+        return "\n\n".join(blocks + warning_blocks(self.warnings))
+
+    def __repr__(self) -> str:
+        return self.to_text()

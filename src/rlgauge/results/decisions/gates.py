@@ -1,0 +1,135 @@
+"""Pass or miss, for continuous integration.
+
+All gates must pass together, so none needs widening for there being several: to pass wrongly, the
+one that should have missed must have a wrong interval.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rlgauge.core.errors import InputError
+from rlgauge.core.records import RunWarning
+from rlgauge.core.text import listing
+from rlgauge.results.decisions.doubts import protocol_doubts
+from rlgauge.results.decisions.judging import difference
+from rlgauge.results.decisions.samples import Field, Run
+from rlgauge.results.layout import figures
+from rlgauge.results.rows import RATES
+from rlgauge.results.summary import Summary
+from rlgauge.stats.contrasts import Level
+from rlgauge.suite.decisions import Gates
+
+_Ends = tuple[float | None, float | None, float | None]
+
+
+@dataclass(frozen=True)
+class Gate:
+    """One gate on one cell.
+
+    Attributes:
+        gate: "min_mean", "min_success" or "no_worse_than".
+        policy: The policy's name.
+        condition: The condition's name.
+        threshold: What the interval's lower end must reach.
+        value: The mean, the rate, or the difference from the baseline.
+        ci_low: The lower end of its interval.
+        ci_high: The upper end.
+        passed: Whether it does, with no episode failed or missing.
+        reason: Why, in words.
+    """
+
+    gate: str
+    policy: str
+    condition: str
+    threshold: float
+    value: float | None
+    ci_low: float | None
+    ci_high: float | None
+    passed: bool
+    reason: str
+
+
+def judge_gates(
+    run: Run, summaries: Sequence[Summary], gates: Gates, baseline: Run | None
+) -> tuple[list[Gate], list[RunWarning]]:
+    """Judges every cell but those of a baseline in the run itself.
+
+    Args:
+        run: The run.
+        summaries: Those of its cells.
+        gates: What to ask.
+        baseline: The run that `no_worse_than` names, if it names no policy.
+    """
+    exempt = None if baseline else gates.no_worse_than
+    judged, found = [s for s in summaries if s.policy != exempt], []
+    for s in judged:
+        if gates.min_mean is not None:
+            found.append(_gate("min_mean", s, gates.min_mean, (s.mean, s.ci_low, s.ci_high)))
+        if gates.min_success is not None:
+            rate = s.estimates[RATES[0]]
+            ends = rate.mean, rate.ci_low, rate.ci_high
+            found.append(_gate("min_success", s, gates.min_success, ends))
+    if gates.no_worse_than is None:
+        return found, []
+    field = Field([run._replace(label="this"), *filter(None, [baseline])], "return")
+    ours = dict(zip(run.manifest.policies, field.policies, strict=False))
+    rivals = {policy: field.policies[at] for policy, at in rivals_of(run, baseline, gates).items()}
+    is_raced = any(cell.stopped_by == "race" for cell in run.manifest.cells)
+    level = Level(run.manifest.confidence, is_raced, field.bounds(run.manifest.bounds))
+    for s in judged:
+        a, b = (field.samples.get((p, s.condition)) for p in (ours[s.policy], rivals[s.policy]))
+        ends, fault = (None, None, None), ""
+        if b is None or b.failed:
+            fault = "the baseline has failed episodes, or none on this condition"
+        elif a:
+            row = difference((s.policy, "", s.condition), {s.condition: (a, b)}, level)
+            ends = row.difference, row.ci_low, row.ci_high
+        found.append(_gate("no_worse_than", s, 0.0 - (gates.margin or 0.0), ends, fault))
+    return found, protocol_doubts(field)
+
+
+def rivals_of(run: Run, baseline: Run | None, gates: Gates) -> dict[str, int]:
+    """Returns the position of each policy's baseline among those of both runs.
+
+    In another run, that is its only policy or the one of the same name.
+    """
+    own = list(run.manifest.policies)
+    if baseline is None:
+        if len(own) == 1:
+            raise InputError(f"{own[0]} is the only policy, so it cannot be the baseline too.")
+        return dict.fromkeys(own, own.index(str(gates.no_worse_than)))
+    theirs = list(baseline.manifest.policies)
+    if len(theirs) > 1 and (lacking := [name for name in own if name not in theirs]):
+        raise InputError(
+            f"{gates.no_worse_than} holds {listing(theirs)}, and none is called {lacking[0]}. For "
+            "`no_worse_than`, give a run of one policy, or one whose policies have the same names."
+        )
+    return {name: len(own) + (theirs.index(name) if len(theirs) > 1 else 0) for name in own}
+
+
+def _gate(name: str, s: Summary, threshold: float, ends: _Ends, fault: str = "") -> Gate:
+    value, low, high = ends
+    shown, passed = figures(*ends)[1], False
+    if s.incomplete or fault:
+        reason = fault or "episodes have failed or not run"
+    elif value is None:
+        reason = "there is no value"
+    elif low is None or high is None:
+        reason = "there are too few episodes for an interval"
+    elif passed := low >= threshold:
+        reason = f"{shown} is no lower than {threshold:g}"
+    elif high < threshold:
+        reason = f"{shown} is below {threshold:g}"
+    else:
+        reason = f"{shown} reaches below {threshold:g}, and more episodes may settle it"
+    return Gate(name, s.policy, s.condition, threshold, *ends, passed, reason)
+
+
+def gate_lines(gates: Sequence[Gate], listed: int = 12) -> Iterator[str]:
+    """Yields a line for each gate, the misses first, and then the count."""
+    has_several = len({gate.condition for gate in gates}) > 1
+    for gate in sorted(gates, key=lambda gate: gate.passed)[:listed]:
+        cell = gate.policy + f" on {gate.condition}" * has_several
+        yield f"{'Passed' if gate.passed else 'MISSED'} {gate.gate} for {cell}: {gate.reason}."
+    if len(gates) > listed:
+        yield f"{sum(not gate.passed for gate in gates):,} of {len(gates):,} gates were missed."

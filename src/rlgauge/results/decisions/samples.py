@@ -1,0 +1,149 @@
+"""One metric of one or more runs, by policy and condition."""
+
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rlgauge.core.errors import InputError, suggest
+from rlgauge.core.text import listing
+from rlgauge.results.manifest import CellRecord, Manifest
+from rlgauge.results.rows import METRIC, RATES, STORED, is_null, numbers
+from rlgauge.stats.betting import within
+from rlgauge.stats.contrasts import Term
+from rlgauge.stats.resampling import mixed
+
+RETURN = "episode_return"
+_PLAIN = {"return": RETURN, "discounted_return": "discounted_return", "length": "length"}
+
+
+class Run(NamedTuple):
+    """What a run is called beside others, what it is of, and each cell's reported episodes."""
+
+    label: str
+    manifest: Manifest
+    tables: Sequence[pa.Table]
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A cell's values.
+
+    Attributes:
+        term: Those that are known.
+        failed: Whether episodes have failed and so lack one.
+        cell: The cell, under its run's own names.
+        manifest: Its run's.
+    """
+
+    term: Term
+    failed: bool
+    cell: CellRecord
+    manifest: Manifest
+
+    @property
+    def protocol(self) -> dict[str, Any]:
+        """All that decides a score besides the policy and the starts."""
+        condition = self.manifest.conditions[self.cell.condition]
+        rest = {k: v for k, v in condition.identity.items() if k not in _SAID_OTHERWISE}
+        return {
+            "env": condition.env,
+            **condition.kwargs,
+            "wrappers": condition.wrappers or None,
+            **rest.pop("perturb", {}),
+            **{key: value or None for key, value in rest.items()},
+            "gamma": condition.gamma,
+            "step_limit": condition.step_limit,
+            "actions": self.manifest.policies[self.cell.policy].actions,
+            **self.cell.protocol,
+        }
+
+
+_SAID_OTHERWISE = ("env", "wrappers", "max_steps", "starts", "record", "metrics", "gamma")
+
+
+def column_of(metric: str, columns: Iterable[str]) -> str:
+    """Returns the column that a user's name stands for, given the metrics' columns."""
+    known = {**{name.removeprefix(METRIC): name for name in columns}, **_PLAIN}
+    if metric in known or metric in known.values():
+        return known.get(metric, metric)
+    hint = suggest(metric, known) or f" There are {listing(sorted(known), 12)}."
+    raise InputError(f"There is no metric {metric!r}.{hint}")
+
+
+def sample_of(manifest: Manifest, cell: CellRecord, table: pa.Table, column: str) -> Sample:
+    """Returns a cell's values. With a return for failures, those are also no success."""
+    values = np.full(len(table), np.nan)
+    if column in table.column_names:
+        values = numbers(table, column).astype(np.float64)
+    if column in RATES:
+        values = np.sign(values)
+    failed = ~is_null(table, "error")
+    if manifest.failure_return is not None and column in (RETURN, *RATES):
+        values[failed], failed = manifest.failure_return * (column == RETURN), failed[:0]
+    keys = numbers(table, "seed")
+    if table["reset_options"].null_count < len(table):
+        options = [zlib.crc32((text or "").encode()) for text in table["reset_options"].to_pylist()]
+        keys = (mixed(keys) ^ np.array(options, np.uint64)).view(np.int64)
+    is_spoilt = np.isinf(values).any()
+    term = Term(keys, values).at(np.isfinite(values) & ~is_spoilt)
+    return Sample(term, bool(failed.any()), cell, manifest)
+
+
+class Field:
+    """The policies of some runs, side by side.
+
+    A name that several runs have is told apart by the run's label. Conditions are matched by
+    name, else by hash, and else if each run has only one.
+
+    Attributes:
+        column: The metric's.
+        samples: By policy and condition. A cell without values is left out.
+        policies: All the names.
+        conditions: Likewise.
+        failed: The policies that have failed episodes without a value.
+    """
+
+    def __init__(self, runs: Sequence[Run], metric: str) -> None:
+        columns = {n for run in runs for n in run.tables[0].column_names[len(STORED) :]}
+        self.column = column_of(metric, columns)
+        self.samples: dict[tuple[str, str], Sample] = {}
+        self.policies: list[str] = []
+        self.failed: list[str] = []
+        uses = Counter(name for run in runs for name in run.manifest.policies)
+        hashes: dict[str, str] = {}
+        is_single = all(len(run.manifest.conditions) == 1 for run in runs)
+        for label, manifest, tables in runs:
+            names = {n: f"{label}/{n}" if uses[n] > 1 else n for n in manifest.policies}
+            self.policies += names.values()
+            free = {key: name for name, key in hashes.items() if name not in manifest.conditions}
+            matches = {
+                name: name if name in hashes else free.get(record.hash, name)
+                for name, record in manifest.conditions.items()
+            }
+            if is_single and hashes:
+                matches = dict(zip(matches, hashes, strict=True))
+            for name, match in matches.items():
+                hashes.setdefault(match, manifest.conditions[name].hash)
+            for cell, table in zip(manifest.cells, tables, strict=True):
+                sample = sample_of(manifest, cell, table, self.column)
+                if sample.failed and names[cell.policy] not in self.failed:
+                    self.failed.append(names[cell.policy])
+                if len(sample.term.values):
+                    self.samples[names[cell.policy], matches[cell.condition]] = sample
+        self.conditions = list(hashes)
+
+    def bounds(self, declared: tuple[float, float] | None) -> tuple[float, float] | None:
+        """Returns the bounds on returns, if those are the metric and all keep to them."""
+        if not declared or self.column != RETURN:
+            return None
+        kept = all(within(sample.term.values, declared) for sample in self.samples.values())
+        return declared if kept else None
+
+    def terms(self, policy: str, conditions: Iterable[str], sign: int) -> list[Term]:
+        """Returns a policy's values on some conditions, negated if less is better."""
+        return [self.samples[policy, condition].term.times(sign) for condition in conditions]

@@ -1,0 +1,107 @@
+"""The options of what is done with finished episodes: reading, gating, comparing, aggregating."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from rlgauge.suite.fields import Bounds, Count, Flag, Name, Settings, Whole
+
+_MEASURES, _GATES, _COMPARING, _AGGREGATING = "Measures", "Gates", "Comparing", "Aggregating"
+
+Confidence = Annotated[float, Field(gt=0, lt=1), Flag(_MEASURES, "P")]
+
+
+class Reading(Settings):
+    """How rows are summarized. A run stores these, and a reader may give others."""
+
+    confidence: Confidence = 0.95
+    """The level of every interval."""
+
+    bounds: Annotated[Bounds, Flag(_MEASURES, "LOW HIGH", "many")] = None
+    """The least and the most that an episode can return. Its intervals are then guaranteed."""
+
+    failure_return: Annotated[float | None, Flag(_MEASURES, "R")] = None
+    """The return that a failed episode counts as. Without it the mean is marked incomplete."""
+
+    def given(self) -> dict[str, Any]:
+        """Returns those of the three that were set."""
+        return {n: getattr(self, n) for n in Reading.model_fields if n in self.model_fields_set}
+
+
+class Gates(Settings):
+    """What every policy must reach on every condition, judged on the interval."""
+
+    min_mean: Annotated[float | None, Flag(_GATES, "R")] = None
+    """The least mean return."""
+
+    min_success: Annotated[float | None, Field(ge=0, le=1), Flag(_GATES, "RATE")] = None
+    """The least success rate, from 0 to 1."""
+
+    no_worse_than: Annotated[Name | Path | None, Flag(_GATES, "POLICY|DIR")] = None
+    """A baseline: a policy of this run, or a run folder. No mean may be over `margin` below it."""
+
+    margin: Annotated[float | None, Field(ge=0), Flag(_GATES, "D")] = None
+    """A difference that does not matter, to that gate or to a `race`."""
+
+    @property
+    def has_gates(self) -> bool:
+        """Whether any is set."""
+        return any(x is not None for x in (self.min_mean, self.min_success, self.no_worse_than))
+
+
+class ShowOptions(Gates, Reading):
+    """Those of `rlgauge show`."""
+
+
+class CompareOptions(Reading):
+    """How to compare."""
+
+    metric: Annotated[Name, Flag(_COMPARING, "METRIC")] = "return"
+    """What to go by: return, discounted_return, length, success or another of the run's metrics."""
+
+    minimize: Annotated[bool, Flag(_COMPARING, form="switch")] = False
+    """Less of it is better."""
+
+    margin: Annotated[float | None, Field(ge=0), Flag(_COMPARING, "D")] = None
+    """A difference that does not matter. One that is surely smaller is `equivalent`."""
+
+    baseline: Annotated[Name | None, Flag(_COMPARING, "POLICY")] = None
+    """Compare each policy with this one only, rather than with every other."""
+
+    correction: Annotated[Literal["bonferroni", "none"], Flag(_COMPARING, "bonferroni|none")] = (
+        "bonferroni"
+    )
+    """Widen the intervals so that they hold together, or let each hold by itself."""
+
+    held_out: Annotated[
+        Literal["episodes", "conditions"], Flag(_COMPARING, "episodes|conditions")
+    ] = "episodes"
+    """What the best policy is scored on, having been chosen without it."""
+
+
+class AggregateOptions(Settings):
+    """How to aggregate training runs over tasks."""
+
+    reference: Annotated[Any, Flag(_AGGREGATING, "FILE")] = None
+    """A table of task, low and high (or random and human), which become the scores 0 and 1."""
+
+    metric: Annotated[Name, Flag(_AGGREGATING, "METRIC")] = "return"
+    """The metric of a run folder whose mean is the score."""
+
+    target: Annotated[float, Flag(_AGGREGATING, "SCORE")] = 1.0
+    """The score that the optimality gap is measured from."""
+
+    intervals: Annotated[
+        Literal["corrected", "rliable"], Flag(_AGGREGATING, "corrected|rliable")
+    ] = "corrected"
+    """Resample one run fewer than there are, or all as rliable does, which is too narrow."""
+
+    resamples: Annotated[Count, Field(ge=100, le=1_000_000), Flag(_AGGREGATING, "N")] = 50_000
+    """The bootstrap's. Profiles, curves and probabilities take at most 2,000."""
+
+    seed: Annotated[Whole, Field(ge=0, lt=2**63), Flag(_AGGREGATING, "N")] = 0
+    """Of the bootstrap."""
+
+    confidence: Confidence = 0.95
+    """The level of every interval."""
