@@ -36,6 +36,7 @@ benchmarks: setup .venv/rliable
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.offline
 	$(BIN)/python -m benchmarks.compiled
+	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.decisions --rliable .venv/rliable/bin/python
 
 # A peer whose pins conflict with ours.

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rlgauge.results.estimates import estimate
+from rlgauge.results.history import Point, advise
 from rlgauge.stats.contrasts import Term, total
 from rlgauge.stats.races import losers, race_level
 from rlgauge.stats.sequences import FIRST_ROUND, looks
@@ -33,3 +34,20 @@ def race(draws):
         if len(field) == 1:
             break
     return sorted(field, key=lambda at: -total(so_far[at])), used
+
+
+def stopped(curve, knows_budget):
+    """Stops a curve, given as returns by step, at its first plateau.
+
+    Returns what its best checkpoint then lacks of the best of all, as a share of the curve's range,
+    and the share of the steps that is saved.
+    """
+    points = [Point("", step, returns.mean(), None, None) for step, returns in curve.items()]
+    means, budget = np.array([point.mean for point in points]), points[-1].step
+    count = 1
+    while (
+        count < len(points) and advise(points[:count], knows_budget and budget).state != "plateau"
+    ):
+        count += 1
+    loss = (means.max() - means[:count].max()) / (np.ptp(means) or 1)
+    return loss, 1 - points[count - 1].step / budget

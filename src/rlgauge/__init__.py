@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from rlgauge.runner.api import evaluate, run
     from rlgauge.runner.merging import merge
     from rlgauge.suite.specs import ConditionSpec, PolicySpec, Suite
+    from rlgauge.training.tracker import Tracker
 
 __all__ = [
     "Aggregates",
@@ -49,6 +50,7 @@ __all__ = [
     "StoreError",
     "Suite",
     "Summary",
+    "Tracker",
     "Trajectory",
     "__version__",
     "aggregate",
@@ -79,6 +81,7 @@ _HOMES = {
     "Step": "core.protocols",
     "Suite": "suite.specs",
     "Summary": "results.summary",
+    "Tracker": "training.tracker",
     "Trajectory": "core.protocols",
     "aggregate": "aggregates.api",
     "check": "diagnosis.checkup",

@@ -143,6 +143,7 @@ def test_what_is_missing_or_unknown_is_said(written):
     assert found.aggregates == aggregate(written(LONG)).aggregates
     assert "ours on Qbert" in message(found, "missing-cells")
     assert "run 2 of DQN on Pong" in message(found, "missing-scores")
+    assert "'DQN' and 'dqn'" in message(aggregate({"DQN": [[1]], "dqn": [[2]]}), "similar-names")
     alone = aggregate({"a": [[1, 2]]})
     assert (alone.aggregates[0].ci_low, "one-run" in codes(alone)) == (None, True)
     assert "zero-variance" in codes(aggregate({"a": [[1, 2], [1, 2]]}))

@@ -47,8 +47,8 @@ def test_huge_values_do_not_overflow():
     assert found.error == pytest.approx(1e200 / math.sqrt(3))
 
 
-def test_rounds_grow_by_ten_or_a_fifth():
-    assert list(looks(30, 100)) == [30, 40, 50, 60, 72, 86, 100]
+def test_rounds_grow_by_a_fifth():
+    assert list(looks(30, 100)) == [30, 36, 44, 53, 64, 77, 93, 100]
 
 
 def test_the_first_look_solves_lais_equation():
@@ -66,7 +66,7 @@ def test_the_sequence_keeps_its_level_up_to_a_million_episodes():
     sums = sums.cumsum(axis=1)
     t = sums / np.sqrt(counts * (squares - sums**2 / counts) / (counts - 1))
     ever = (np.abs(t) > [anytime_quantile(n - 1, 0.95) for n in counts]).any(axis=1).mean()
-    assert 0.04 < ever < 0.052  # Two standard errors of this simulation.
+    assert ever == pytest.approx(0.05, abs=0.005)  # Widening for skew then lowers it.
 
 
 def test_a_guaranteed_interval_allows_for_what_was_not_seen():

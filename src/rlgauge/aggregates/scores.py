@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -73,6 +74,7 @@ class Scores:
                     "`run`, or add a column `step` or `episode`."
                 )
             seen.add(row[:4])
+        self.warnings += _about_names(found)
         self.rows = [row for row in found if math.isfinite(row.score)]
         if not self.rows:
             raise InputError("There is no finite score to aggregate. Check the column of scores.")
@@ -111,6 +113,18 @@ class Scores:
                 "scores leave them out and may flatter. Finish the runs, or set `failure_return`."
             )
             self.warnings.append(RunWarning("failed-episodes", message))
+
+
+def _about_names(rows: Sequence[Score]) -> Iterator[RunWarning]:
+    for side in (0, 1):
+        spellings: dict[str, list[str]] = defaultdict(list)
+        for name in dict.fromkeys(row[side] for row in rows):
+            spellings[unicodedata.normalize("NFKC", str(name)).casefold().strip(". ")].append(
+                ascii(name)
+            )
+        for names in (names for names in spellings.values() if len(names) > 1):
+            message = f"{listing(names)} are kept apart. If they are one, spell them alike."
+            yield RunWarning("similar-names", message)
 
 
 def _is_run(source: Any) -> bool:

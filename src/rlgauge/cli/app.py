@@ -16,6 +16,7 @@ from rlgauge.cli.decisions import aggregate, compare
 from rlgauge.cli.folders import export, merge, show
 from rlgauge.cli.offline import offline
 from rlgauge.cli.run import run, schema
+from rlgauge.cli.watch import watch
 from rlgauge.core.errors import EpisodeError, Error
 from rlgauge.core.version import __version__
 
@@ -32,6 +33,7 @@ _COMMANDS: list[Callable[..., int]] = [
     show,
     compare,
     aggregate,
+    watch,
     check,
     offline,
     export,

@@ -4,7 +4,7 @@ import inspect
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, TypeVar
 
 from cyclopts import Group, Parameter
@@ -13,12 +13,22 @@ from rlgauge.core.errors import InputError
 from rlgauge.suite.decisions import AggregateOptions, CompareOptions
 from rlgauge.suite.fields import Flag, Settings
 from rlgauge.suite.offline import OfflineOptions
-from rlgauge.suite.options import COMMAND_DEFAULTS, Options
+from rlgauge.suite.options import COMMAND_DEFAULTS
+from rlgauge.suite.training import TrackOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _ORDER = (
-    *("What to evaluate", "Log", "Estimates", "Loss", "Episodes", "Condition", "Policy"),
+    *(
+        "What to evaluate",
+        "Training",
+        "Log",
+        "Estimates",
+        "Loss",
+        "Episodes",
+        "Condition",
+        "Policy",
+    ),
     *("Several agents", "Comparing", "Aggregating", "Measures", "Stopping", "Gates"),
     *("Running", "Cluster", "Output"),
 )
@@ -38,7 +48,7 @@ def flags_of(model: type[Settings]) -> dict[str, Flag]:
 
 FLAGS = {
     name: flag
-    for model in (CompareOptions, AggregateOptions, Options, OfflineOptions)
+    for model in (CompareOptions, AggregateOptions, TrackOptions, OfflineOptions)
     for name, flag in flags_of(model).items()
 }
 
@@ -48,7 +58,9 @@ def spelled(name: str) -> str:
     return f"--{(name in FLAGS and FLAGS[name].name) or name.replace('_', '-')}"
 
 
-def with_option_flags(model: type[Settings], *groups: str) -> Callable[[F], F]:
+def with_option_flags(
+    model: type[Settings], *groups: str, without: Collection[str] = ()
+) -> Callable[[F], F]:
     """Replaces a command's `**options` with a flag for each option of some groups, or of all.
 
     Values stay text, so that the same validation serves flags, keywords and suite files.
@@ -59,7 +71,7 @@ def with_option_flags(model: type[Settings], *groups: str) -> Callable[[F], F]:
         chosen = {
             name: flag
             for name, flag in flags_of(model).items()
-            if not groups or flag.group in groups
+            if (not groups or flag.group in groups) and name not in without
         }
         parameters = own + [_parameter(model, name, flag) for name, flag in chosen.items()]
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -23,14 +23,26 @@ def show(folder: str, /, *, json: Json = False, full: Full = False, **options: A
         full: Print every table, however large the run.
         options: Those of `load`, and the gates.
     """
+    shown, code = stored_run(folder, read_flags(options))
+    console.write_results(shown, json, full)
+    return code
+
+
+def stored_run(folder: Any, given: dict[str, Any]) -> tuple[console.Printable, int]:
+    """Returns a folder's episodes, or else its estimates from a log, and the exit code."""
+    from rlgauge.core.paths import user_path
+    from rlgauge.results.folder import holds_run
     from rlgauge.results.results import load
 
-    given = read_flags(options)
+    if not (given or holds_run(path := user_path(folder))):
+        from rlgauge.offline import stored
+
+        if entries := stored.read(path):
+            return stored.OfflineHistory(entries), console.DONE
     gates = {name: given.pop(name) for name in Gates.model_fields if name in given}
     results = load(folder, **given)
     results = results.judge(**gates) if gates else results
-    console.write_results(results, json, full)
-    return console.exit_code(results)
+    return results, console.exit_code(results)
 
 
 def export(

@@ -1,7 +1,7 @@
 """What a run tells its sinks."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,37 @@ class RunEnded:
     """Nothing more will run, whether the run is complete or not."""
 
 
-Event = RunStarted | Progressed | RunEnded
+@dataclass(frozen=True)
+class Evaluated:
+    """A snapshot from training has its result.
+
+    Attributes:
+        policy: The snapshot's name.
+        step: The training step at which it was taken.
+        values: Its figures by name, such as "mean", "ci_low", "length" and "offline/loss".
+        advice: "improving", "plateau", "regressed" or "cannot tell".
+    """
+
+    policy: str
+    step: int
+    values: dict[str, float]
+    advice: str
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns all of it side by side."""
+        return {**self.values, "policy": self.policy, "step": self.step, "advice": self.advice}
+
+    def __str__(self) -> str:
+        hidden = ("episodes", "std", "discounted_return", "success_at_end")
+        shown = [
+            f"{name} {value:,.5g}"
+            for name, value in self.values.items()
+            if name.rpartition("/")[2] not in hidden and (value or not name.endswith("failed"))
+        ]
+        return f"step {self.step:,}: {', '.join(shown)} ({self.advice})"
+
+
+Event = RunStarted | Progressed | RunEnded | Evaluated
 
 
 class Sink(Protocol):

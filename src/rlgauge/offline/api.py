@@ -5,6 +5,8 @@ from typing import Any
 
 from rlgauge.core.errors import InputError, suggest
 from rlgauge.core.global_state import one_thread, preserved_random_state
+from rlgauge.core.paths import user_path
+from rlgauge.offline import stored
 from rlgauge.offline.estimation import Estimation
 from rlgauge.offline.logs.columns import NAMES
 from rlgauge.offline.logs.log import Log
@@ -28,12 +30,16 @@ def estimate(log: Any, policy: Any, **options: Any) -> OfflineResults:
         InputError: Something that was given cannot be used.
     """
     suite = OfflineSuite(policies=policy, **options)
-    for role in suite.columns.keys() - NAMES.keys():
+    with preserved_random_state(), one_thread(), closing(open_log(log, suite)) as read:
+        results = Estimation(read, suite).run()
+    if suite.out:
+        stored.append(user_path(suite.out), stored.Stored(results))
+    return results
+
+
+def open_log(log: Any, options: OfflineOptions) -> Log:
+    """Reads a log. Close it afterwards."""
+    for role in options.columns.keys() - NAMES.keys():
         near = suggest(role, NAMES) or f" They are {', '.join(NAMES)}."
         raise InputError(f"`columns` names {role!r}, which is no kind of column.{near}")
-    with (
-        preserved_random_state(),
-        one_thread(),
-        closing(Log(read_batches(log), suite.columns)) as read,
-    ):
-        return Estimation(read, suite).run()
+    return Log(read_batches(log), options.columns)

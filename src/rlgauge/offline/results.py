@@ -131,6 +131,13 @@ class OfflineResults:
     settings: dict[str, Any]
     warnings: list[RunWarning]
 
+    @property
+    def policies(self) -> list[str]:
+        """The names of the policies."""
+        return list(
+            dict.fromkeys(row.policy for rows in (self.estimates, self.losses) for row in rows)
+        )
+
     def get(self, method: str | None = None, policy: str | None = None) -> ValueEstimate:
         """Returns one estimate. By default it is the one to go by, of the only policy."""
         names = [standing.policy for standing in self.ranking]

@@ -24,6 +24,7 @@ from rlgauge.suite.specs import PolicySpec
 
 #: The kinds whose loaders take a copy of all that matters, and identify it by its content.
 _COPIED = ("sb3", "rllib", "table")
+_RLLIB = {("ray", "Algorithm"), ("ray", "EnvRunner"), ("ray", "RLModule"), ("rlgauge", "Snapshot")}
 
 
 def load_code(code: Reference, spec: PolicySpec) -> LoadedPolicy:
@@ -64,7 +65,7 @@ def load_object(held: Held, label: str, spec: PolicySpec) -> LoadedPolicy:
         from rlgauge.policies.sb3.live import load_model
 
         return load_model(held, label, spec)
-    if ancestry & {("ray", name) for name in ("Algorithm", "EnvRunner", "RLModule")}:
+    if ancestry & _RLLIB:
         from rlgauge.policies.rllib.loader import load_rllib
 
         return load_rllib(value, spec)

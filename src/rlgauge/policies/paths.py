@@ -18,7 +18,7 @@ from rlgauge.policies.tables import load_table, read_table
 from rlgauge.suite.specs import PolicySpec
 
 #: What is looked for in a folder, in this order.
-_SUFFIXES = (".zip", ".onnx", ".pt2", ".pt", ".pth", ".npy")
+SUFFIXES = (".zip", ".onnx", ".pt2", ".pt", ".pth", ".npy")
 
 
 def load_path(text: str, spec: PolicySpec, trust: bool) -> LoadedPolicy:
@@ -80,7 +80,7 @@ def _policy_path(text: str) -> Path:
         raise InputError(f"{path} is code, so name the policy in it too, as in {path}:policy.")
     if not path.is_dir() or layout.is_checkpoint(path):
         return path
-    found = next(filter(None, (sorted(path.glob(f"*{suffix}")) for suffix in _SUFFIXES)), [])
+    found = next(filter(None, (sorted(path.glob(f"*{suffix}")) for suffix in SUFFIXES)), [])
     found = [file for file in found if file.name != "train_eval_metrics.zip"]
     # In a Zoo folder, the final model is the one that is named like its side files' folder.
     final = [file for file in found if file.with_suffix("").is_dir()] or found

@@ -41,10 +41,10 @@ def render(
     summaries: Sequence[Summary],
     matchups: Sequence[Matchup],
     warnings: Sequence[RunWarning],
-    gates: Iterable[str],
+    outcomes: Iterable[str],
     full: bool,
 ) -> str:
-    """Returns the tables, the notes that explain them, the gates' lines and the warnings."""
+    """Returns the tables, the notes that explain them, some further outcomes and the warnings."""
     detailed = full or len(summaries) <= _DETAILED_CELLS
     blocks = [aligned(grid) for grid in grids(manifest, summaries, detailed)]
     if (
@@ -60,7 +60,7 @@ def render(
     if len(manifest.conditions) == 1:
         blocks.insert(0, wrapped(title(manifest)))
     blocks.append("\n".join(map(wrapped, notes(manifest, summaries, detailed))))
-    blocks += filter(None, ["\n".join(wrapped(line, "  ") for line in gates)])
+    blocks += filter(None, ["\n".join(wrapped(line, "  ") for line in outcomes)])
     return "\n\n".join(blocks + warning_blocks(warnings))
 
 

@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +25,7 @@ from rlgauge.results.estimates import Best
 from rlgauge.results.export import FORMATS, Format
 from rlgauge.results.findings import find_warnings
 from rlgauge.results.folder import MANIFEST, holds_run, read_folder, replacing
+from rlgauge.results.history import Advice, advise, is_history, latest_branch, points_of
 from rlgauge.results.manifest import Manifest
 from rlgauge.results.rows import STORED, RowStore, episode_table, is_null, numbers, with_all_metrics
 from rlgauge.results.seats import Matchup, matchups
@@ -110,6 +112,18 @@ class Results:
         """The policy that `race` or `confirm` chose. None without those, or if episodes failed."""
         return self._manifest.winner
 
+    @cached_property
+    def advice(self) -> Advice | None:
+        """Whether training still pays, if the policies are the snapshots of one."""
+        if not is_history(self._manifest):
+            return None
+        settings, points = self._manifest.settings, []
+        with suppress(InputError):  # No episode has shown the metric.
+            points = points_of(self._run(), str(settings.get("stop_metric", "return")))
+        budget = settings.get("budget")
+        budget = budget if isinstance(budget, int) else None
+        return advise(latest_branch(points), budget, bool(settings.get("minimize")))
+
     @property
     def gates(self) -> list[Gate]:
         """The outcome of each gate that was given to `evaluate`, `run` or `judge`."""
@@ -180,6 +194,7 @@ class Results:
             "summary": list(map(asdict, self.summary)),
             "warnings": list(map(asdict, self.warnings)),
             **({"cross_play": list(map(asdict, self.cross_play))} if self.cross_play else {}),
+            **({"advice": asdict(self.advice)} if self.advice else {}),
             **({"winner": asdict(self.winner)} if self.winner else {}),
             **(
                 {"gates": list(map(asdict, self.gates)), "passed": self.passed}
@@ -192,7 +207,8 @@ class Results:
 
     def to_text(self, full: bool = False) -> str:
         """Returns what `print` shows. With `full`, a large run shows all its tables too."""
-        parts = self.summary, self.cross_play, self.warnings, gate_lines(self.gates)
+        advice = [f"Training: {self.advice}."] if self.advice else []
+        parts = self.summary, self.cross_play, self.warnings, [*advice, *gate_lines(self.gates)]
         return layout.render(self._manifest, *parts, full)
 
     def export(

@@ -119,6 +119,13 @@ class RowStore:
                 self._pack(loose)
             self._loose_count = 0
 
+    def copy(self) -> "RowStore":
+        """Returns another store of the same rows, which are shared."""
+        other = RowStore()
+        for key in {*self._tables, *self._loose}:
+            other.add(key, self.table(key), self.seconds[key])
+        return other
+
     def drop(self, key: CellKey) -> None:
         """Forgets a cell."""
         for by_key in (self.seconds, self._tables, self._loose):

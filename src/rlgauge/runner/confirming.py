@@ -8,10 +8,9 @@ from rlgauge.core.seeds import FIRST_RESERVED_INDEX, episode_seeds
 from rlgauge.results.decisions.samples import Field
 from rlgauge.results.estimates import Best, ends_of
 from rlgauge.results.results import Results
-from rlgauge.results.rows import RATES
 from rlgauge.runner.plan import Plan
-from rlgauge.stats.contrasts import Level, average, contrast
-from rlgauge.stats.intervals import ENOUGH_EPISODES, rate_interval
+from rlgauge.stats.contrasts import Level
+from rlgauge.stats.intervals import ENOUGH_EPISODES
 from rlgauge.suite.starts import Starts
 
 #: Within a run folder, the run that holds those episodes.
@@ -59,10 +58,7 @@ def confirmed(best: Best, fresh: Results) -> Best:
     field = Field([run], best.metric)
     if len(field.samples) < len(run.tables) or any(s.incomplete for s in fresh.summary):
         return best
-    terms = field.terms(best.policy, field.conditions, 1)
     level = Level(run.manifest.confidence, bounds=field.bounds(run.manifest.bounds))
-    mean, low, high = ends_of(contrast(average(terms), level))
-    count = sum(len(term.values) for term in terms)
-    if field.column in RATES and len(terms) == 1:
-        low, high = rate_interval(int(terms[0].values.sum()), count, level.confidence)
+    mean, low, high = ends_of(field.mean(best.policy, field.conditions, level))
+    count = sum(len(sample.term.values) for sample in field.samples.values())
     return replace(best, method="fresh seeds", mean=mean, ci_low=low, ci_high=high, episodes=count)

@@ -40,12 +40,18 @@ class Ledger:
         self._store = RowStore()
         self.manifest: Manifest | None = None
         self.has_grown = False
+        self._recorded: list[Cell] = []
         try:
             if folder and holds_run(folder):
                 self.manifest, self._store = read_folder(folder)
         except BaseException:
             self.close()
             raise
+
+    def check(self, plan: Plan) -> None:
+        """Raises InputError if `begin` would, and changes nothing."""
+        if self.manifest and self._writer and not plan.options.replace:
+            resume(self.manifest, self._store.copy(), plan, self._writer.folder)
 
     def begin(self, plan: Plan) -> None:
         """Adds a plan to what it holds. The methods below are about the latest plan."""
@@ -59,6 +65,7 @@ class Ledger:
             if writer and resumption.discarded:
                 writer.compact(manifest, self._store)
         self._plan, self.manifest = plan, manifest
+        self._recorded = plan.cells if plan.options.record else []
         if writer:
             writer.write_manifest(manifest)
 
@@ -121,7 +128,7 @@ class Ledger:
         if self._writer:
             self._writer.compact(manifest, self._store)
             self._writer.write_manifest(manifest)
-            for cell in self._plan.cells if self._plan.options.record else ():
+            for cell in self._recorded:
                 table = self._store.table(cell.key)
                 starts = (
                     numbers(table, n)[is_null(table, "error")].tolist() for n in ("episode", "seed")

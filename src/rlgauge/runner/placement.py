@@ -5,7 +5,7 @@ from rlgauge.engines.lanes import REPORT_INTERVAL
 from rlgauge.executors.in_process import InProcessExecutor
 from rlgauge.executors.protocol import Executor
 from rlgauge.runner.plan import Plan
-from rlgauge.suite.options import SharedOptions
+from rlgauge.suite.options import Options, SharedOptions
 
 _IN_PROCESS = "set `workers` to 0"
 
@@ -18,13 +18,13 @@ def open_executor(plan: Plan) -> Executor:
     stays = plan.borrows_env or all(condition.is_compiled for condition in plan.conditions)
     if options.executor != "ray" and (options.workers == 0 or (stays and could_stay)):
         return InProcessExecutor()
-    if plan.borrows_env:
-        raise InputError(
-            "The environment is one instance (or a factory that always returns the same one), "
-            f"which workers cannot share. Give its id or a factory of new ones, or {_IN_PROCESS}."
-        )
-    _require_portable(plan)
-    return executor_for(options, options.timeout and options.timeout + 2 * REPORT_INTERVAL)
+    require_portable(plan)
+    return executor_for(options, silence_for(options))
+
+
+def silence_for(options: Options) -> float | None:
+    """Returns the seconds without a report after which a job has hung."""
+    return options.timeout and options.timeout + 2 * REPORT_INTERVAL
 
 
 def executor_for(options: SharedOptions, silence: float | None = None) -> Executor:
@@ -43,7 +43,13 @@ def executor_for(options: SharedOptions, silence: float | None = None) -> Execut
     return RayExecutor(workers, silence, options.address, options.worker_cpus, options.worker_gpus)
 
 
-def _require_portable(plan: Plan) -> None:
+def require_portable(plan: Plan) -> None:
+    """Raises InputError unless a plan can be sent to workers."""
+    if plan.borrows_env:
+        raise InputError(
+            "The environment is one instance (or a factory that always returns the same one), "
+            f"which workers cannot share. Give its id or a factory of new ones, or {_IN_PROCESS}."
+        )
     names = [*plan.manifest.policies, *plan.manifest.conditions]
     packs = [p.parcel.pack for p in plan.policies] + [c.parcel.pack for c in plan.conditions]
     for name, pack in zip(names, packs, strict=True):

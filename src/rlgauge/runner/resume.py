@@ -30,7 +30,9 @@ _PARTS = {
     "env": "its environment or that one's arguments",
 }
 #: These are about the stored rows rather than about one command, so they stay with the folder.
-_LASTING = frozenset(["packages-changed", "passed-on-retry", "reset-option-unread"])
+_LASTING = frozenset(
+    ["packages-changed", "passed-on-retry", "reset-option-unread", "snapshots-skipped"]
+)
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,8 @@ def _joined(
             cells[policy, condition] = cell.model_copy(
                 update={"policy": policy, "condition": condition}
             )
+    if len(policies) > len(wanted.policies) and None not in (p.step for p in policies.values()):
+        policies = dict(sorted(policies.items(), key=_in_training_order))
     warnings = [*wanted.warnings]
     if has_rows := any(len(store.table(stored.key(cell))) for cell in kept):
         warnings += [warning for warning in stored.warnings if warning.code in _LASTING]
@@ -180,6 +184,11 @@ def _joined(
             "warnings": list(dict.fromkeys(warnings)),
         }
     )
+
+
+def _in_training_order(named: tuple[str, PolicyRecord]) -> tuple[str, str, int, str]:
+    name, record = named
+    return record.algorithm or "", record.run or "", record.step or 0, name
 
 
 def _renaming(stored: Mapping[str, R], wanted: Mapping[str, R]) -> dict[str, str]:

@@ -14,10 +14,10 @@ _UNSEEN = 0.5826 * math.sqrt(math.log1p(_GROWTH))
 
 
 def looks(first: int, cap: int) -> Iterator[int]:
-    """Yields the episodes done by the end of each round: 10 more, or a fifth more."""
+    """Yields the episodes done by the end of each round: a fifth more each time."""
     while first < cap:
         yield first
-        first += max(10, int(first * _GROWTH))
+        first += math.ceil(first * _GROWTH)
     yield cap
 
 

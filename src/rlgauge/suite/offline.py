@@ -1,5 +1,6 @@
 """The options of `estimate` and of `rlgauge offline`."""
 
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -74,6 +75,9 @@ class OfflineOptions(SharedOptions):
 
     actions: Annotated[Actions, Flag("Policy", "greedy|sampled")] = "sampled"
     """Estimate the value of the policy's distribution, or that of its likeliest action."""
+
+    out: Annotated[Path | None, Flag("Output", "DIR")] = None
+    """A folder to add the estimates to, for `show` and `report`."""
 
     @model_validator(mode="after")
     def _check_gamma(self) -> Self:

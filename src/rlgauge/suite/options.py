@@ -52,7 +52,8 @@ def _seed_list(value: Any) -> Any:
     ]
 
 
-def _workers(value: Any) -> Any:
+def worker_count(value: Any) -> Any:
+    """Reads `workers`."""
     if value == "auto":
         return value
     if not str(value).isdecimal():
@@ -117,7 +118,7 @@ class SharedOptions(Settings):
     """The level of every interval."""
 
     workers: Annotated[
-        int | Literal["auto"], BeforeValidator(_workers), Flag(_RUNNING, "N|auto")
+        int | Literal["auto"], BeforeValidator(worker_count), Flag(_RUNNING, "N|auto")
     ] = 0
     """Worker processes. 0 is the calling process, and `auto` is one for each usable core."""
 

@@ -106,6 +106,15 @@ def _read_program(content: bytes) -> Any:
     return torch.export.load(io.BytesIO(content))
 
 
+def saved_module(module: Any) -> bytes:
+    """Returns what `torch.save` writes, with the classes of `__main__` included."""
+    import cloudpickle
+    import torch
+
+    torch.save(module, content := io.BytesIO(), pickle_module=cloudpickle)
+    return content.getvalue()
+
+
 def is_program(value: object) -> bool:
     """Whether a value is what `torch.export.export` returns."""
     return type(value).__name__ == "ExportedProgram"

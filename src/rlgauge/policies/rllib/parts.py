@@ -84,7 +84,10 @@ class Parts:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Pickled `Parts`, with their identity and the environment that they were trained on."""
+    """Pickled `Parts`, with their identity and the environment that they were trained on.
+
+    Run folders hold pickles of this, `Parts` and `Recipe`, so their names and fields must stay.
+    """
 
     content: bytes = field(repr=False)
     identity: Mapping[str, Any]
@@ -144,6 +147,8 @@ def from_checkpoint(folder: Path) -> Snapshot:
 
 def from_live(value: Any) -> Snapshot:
     """Copies an Algorithm, an EnvRunner or a module."""
+    if isinstance(value, Snapshot):  # A tracker has kept it.
+        return value
     config, mapping, steps = getattr(value, "config", None), None, 0
     pipelines: Any = None
     if hasattr(value, "forward_inference"):

@@ -11,9 +11,7 @@ from rlgauge.core.text import listing
 from rlgauge.results.decisions.records import Difference, Standing
 from rlgauge.results.decisions.samples import Field, Sample
 from rlgauge.results.estimates import Best, ends_of, finite
-from rlgauge.results.rows import RATES
-from rlgauge.stats.contrasts import Level, Term, average, contrast, paired, total
-from rlgauge.stats.intervals import rate_interval
+from rlgauge.stats.contrasts import Level, Term, contrast, paired, total
 from rlgauge.stats.selection import cross_validated
 from rlgauge.suite.decisions import CompareOptions
 
@@ -111,16 +109,13 @@ class Judge:
         standings = []
         for policy in present:
             terms = self.field.terms(policy, conditions, 1)
-            mean, *ends = ends_of(contrast(average(terms), replace(self.level, anytime=False)))
-            if scope is not None and self.field.column in RATES:
-                values = terms[0].values
-                ends = list(rate_interval(int(values.sum()), len(values), self.level.confidence))
+            own = ends_of(self.field.mean(policy, conditions, replace(self.level, anytime=False)))
             means = {c: total([term]) for c, term in zip(conditions, terms, strict=True)}
             worst = min(means, key=lambda c: self._sign * means[c]) if scope is None else None
             standings.append(
                 Standing(
                     *(policy, scope, 1 + losses[policy], len(present) - wins[policy]),
-                    *(mean, ends[0], ends[1]),
+                    *own,
                     any(self.field.samples[policy, c].failed for c in conditions),
                     *(worst, None if worst is None else means[worst]),
                 )

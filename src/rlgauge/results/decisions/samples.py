@@ -14,7 +14,8 @@ from rlgauge.core.text import listing
 from rlgauge.results.manifest import CellRecord, Manifest
 from rlgauge.results.rows import METRIC, RATES, STORED, is_null, numbers
 from rlgauge.stats.betting import within
-from rlgauge.stats.contrasts import Term
+from rlgauge.stats.contrasts import Contrast, Level, Term, average, contrast
+from rlgauge.stats.intervals import rate_interval
 from rlgauge.stats.resampling import mixed
 
 RETURN = "episode_return"
@@ -143,6 +144,17 @@ class Field:
             return None
         kept = all(within(sample.term.values, declared) for sample in self.samples.values())
         return declared if kept else None
+
+    def mean(self, policy: str, conditions: Iterable[str], level: Level) -> Contrast:
+        """Returns a policy's mean over some conditions. A rate on one has Wilson's interval."""
+        terms = self.terms(policy, conditions, 1)
+        found = contrast(average(terms), level)
+        if self.column not in RATES or len(terms) > 1:
+            return found
+        values = terms[0].values
+        return Contrast(
+            *found[:2], *rate_interval(int(values.sum()), len(values), level.confidence)
+        )
 
     def terms(self, policy: str, conditions: Iterable[str], sign: int) -> list[Term]:
         """Returns a policy's values on some conditions, negated if less is better."""

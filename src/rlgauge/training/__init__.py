@@ -1,0 +1,1 @@
+"""Evaluation during training. Each snapshot takes the path of any other run."""

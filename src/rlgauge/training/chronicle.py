@@ -1,0 +1,236 @@
+"""Evaluates snapshots one at a time, and keeps what follows: rows, advice, the best, the files."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from time import monotonic
+
+from rlgauge.core.errors import describe
+from rlgauge.core.events import Evaluated, RunEnded
+from rlgauge.core.paths import user_path
+from rlgauge.core.records import RunWarning
+from rlgauge.core.text import counted, listing, printable, shorten
+from rlgauge.executors.protocol import Executor
+from rlgauge.offline import stored
+from rlgauge.results.estimates import Best
+from rlgauge.results.history import Point, advise, latest_branch, points_of
+from rlgauge.results.results import Results
+from rlgauge.results.rows import METRIC
+from rlgauge.runner.confirming import fresh_plan
+from rlgauge.runner.ledger import Ledger
+from rlgauge.runner.plan import Plan
+from rlgauge.runner.session import Session, confirm
+from rlgauge.sinks.curves import line_sink, open_sink
+from rlgauge.sinks.fanout import Fanout
+from rlgauge.stats.intervals import ENOUGH_EPISODES
+from rlgauge.suite.training import TrackOptions
+from rlgauge.training.keeping import Shelf
+from rlgauge.training.logged import LogJudge, offline_values
+from rlgauge.training.snapshots import Snapshot
+
+
+class Chronicle:
+    """One thread at a time calls its methods. Its attributes may be read from any.
+
+    Attributes:
+        ledger: The rows, and the lock on the folder.
+        evaluations: Those made since it was opened.
+        offline: The estimates from the log, earlier ones too.
+        advice: As of the latest snapshot.
+        stop_reason: Why training may stop, once it may.
+        skipped: The steps that were never evaluated.
+    """
+
+    def __init__(self, options: TrackOptions) -> None:
+        self._options, self._sign = options, -1 if options.minimize else 1
+        self._sink = Fanout([*map(open_sink, options.sinks), *[line_sink] * options.progress])
+        self._judge = None if options.log is None else LogJudge(options)
+        self._folder = folder = options.out and user_path(options.out).absolute()
+        self._shelf = folder and Shelf(folder, options.keep)
+        self._noted: list[RunWarning] = []
+        self._best_plan: tuple[str, Plan] | None = None
+        self._seconds = 0.0
+        self.evaluations: list[Evaluated] = []
+        self.skipped: list[int] = []
+        self.stop_reason: str | None = None
+        self.ledger = Ledger(folder)
+        self.offline = stored.read(folder) if folder else []
+        results = self.results()
+        self._former_winner = results and results.winner
+        self._points: list[Point] = []
+        with self.reporting("Reading the history"):
+            self._points = points_of(results._run(), options.stop_metric) if results else []
+        self.advice = advise(latest_branch(self._points), options.budget, options.minimize)
+
+    @property
+    def warnings(self) -> list[RunWarning]:
+        """What went wrong beside the rows."""
+        message = (
+            f"Evaluation fell behind, and skipped {counted(len(self.skipped), 'snapshot')}, at the "
+            f"steps {listing(list(map(str, self.skipped)), 6)}. Submit less often, or give it more "
+            "`workers` or fewer `episodes`."
+        )
+        skips = [RunWarning("snapshots-skipped", message)] if self.skipped else []
+        return list(dict.fromkeys([*self._noted, *skips, *self._sink.warnings]))
+
+    def note(self, warning: RunWarning) -> None:
+        """Keeps a warning, and shows it now, since training may go on for days."""
+        if warning not in self._noted:
+            self._noted.append(warning)
+            print(f"rlgauge: {printable(str(warning))}", file=sys.stderr, flush=True)
+
+    @contextmanager
+    def reporting(self, what: str) -> Iterator[None]:
+        """Turns the block's failure into a warning, unless the user wants it raised."""
+        try:
+            yield
+        except Exception as error:
+            if self._options.on_error == "raise":
+                raise
+            message = f"{what} failed, and training goes on: {shorten(describe(error), 600)}"
+            self.note(RunWarning("evaluation-failed", message))
+
+    def names(self) -> dict[str, str]:
+        """Returns the name of each snapshot so far, by its hash."""
+        policies = self.ledger.manifest.policies if self.ledger.manifest else {}
+        names = {entry.hash: entry.results.policies[0] for entry in self.offline if entry.hash}
+        return names | {record.hash: name for name, record in policies.items()}
+
+    def results(self) -> Results | None:
+        """Returns the whole history, unless there have been no rollouts."""
+        return self.ledger.results(self.ledger.manifest.cells) if self.ledger.manifest else None
+
+    def ranking(self) -> list[str]:
+        """Returns the sound snapshots, the best first. Of equals, the later has learned more."""
+        scores = {p.policy: (2, self._sign * p.mean, p.step) for p in self._points}
+        for entry in self.offline if not self.ledger.manifest else ():
+            values, step = offline_values(entry.results), entry.step or 0
+            if "offline/value" in values:
+                scores[entry.results.policies[0]] = 1, values["offline/value"], step
+            elif "offline/loss" in values:
+                scores[entry.results.policies[0]] = 0, -values["offline/loss"], step
+        return sorted(scores, key=scores.__getitem__, reverse=True)
+
+    def kept(self) -> list[Path]:
+        """Returns the files of the best snapshots, the best first."""
+        return list(filter(None, map(self._shelf.path, self.ranking()))) if self._shelf else []
+
+    def evaluate(self, snapshot: Snapshot, executor: Executor, clear: Callable[[], None]) -> None:
+        """Runs what is missing of a snapshot, and tells the sinks if that was anything."""
+        started, is_new = monotonic(), False
+        values: dict[str, float] = {}
+        about = f"The evaluation at step {snapshot.step:,}"
+        if snapshot.plan:
+            with self.reporting(about):
+                is_new, values = self._roll_out(snapshot, snapshot.plan, executor)
+            clear()
+        if self._judge and all(entry.hash != snapshot.hash for entry in self.offline):
+            with self.reporting(about):
+                entry = stored.Stored(self._judge(snapshot, executor), snapshot.step, snapshot.hash)
+                self.offline.append(entry)
+                is_new, values = True, values | offline_values(entry.results)
+                if self._folder:
+                    stored.append(self._folder, entry)
+            clear()
+        ranking = self.ranking()
+        if snapshot.plan and ranking[:1] == [snapshot.name]:
+            self._best_plan = snapshot.name, snapshot.plan
+        if self._shelf:
+            with self.reporting(f"Keeping the snapshot of step {snapshot.step:,}"):
+                self._shelf.offer(snapshot, ranking)
+        self._seconds += monotonic() - started
+        if is_new:
+            event = Evaluated(snapshot.name, snapshot.step, values, self.advice.state)
+            self._sink(event)
+            self.evaluations.append(event)
+            for warning in self._sink.warnings:
+                self.note(warning)
+
+    def _roll_out(
+        self, snapshot: Snapshot, plan: Plan, executor: Executor
+    ) -> tuple[bool, dict[str, float]]:
+        options, session = self._options, Session(plan, self.ledger)
+        session.run(executor)
+        results = self.ledger.results(plan.manifest.cells)
+        for warning in [*session.warnings, *results.warnings]:
+            if warning.code in ("failed-episodes", "passed-on-retry"):
+                self.note(warning)
+        points = points_of(results._run(), options.stop_metric)
+        self._points = [p for p in self._points if p.policy != snapshot.name] + points
+        curve = latest_branch(self._points, snapshot.step)
+        self.advice = advise(curve, options.budget, options.minimize)
+        self.stop_reason = self.stop_reason or (self._reason_to_stop(points[0]) if points else None)
+        return session.left > 0, _values(results)
+
+    def _reason_to_stop(self, point: Point) -> str | None:
+        options = self._options
+        end = point.ci_high if options.minimize else point.ci_low
+        if (
+            options.target is not None
+            and end is not None
+            and self._sign * (end - options.target) >= 0
+        ):
+            return f"at step {point.step:,} the interval has cleared the target, {options.target:g}"
+        is_over = options.stop_on_plateau and self.advice.state == "plateau"
+        return f"at step {point.step:,} there is a {self.advice}" if is_over else None
+
+    def choose(self, executor: Executor, plan_of: Callable[[Path], Plan]) -> Best | None:
+        """Returns the best snapshot with its score on fresh seeds, unless episodes have failed.
+
+        Args:
+            executor: Runs those.
+            plan_of: Loads a snapshot that was kept before a restart.
+        """
+        options, results = self._options, self.results()
+        if not (results and self._points) or (results.failed and options.failure_return is None):
+            return None
+        name, *others = self.ranking()
+        best = Best(name, [], options.stop_metric)
+        if others:
+            how = {"metric": best.metric, "minimize": options.minimize, "margin": options.margin}
+            rows = results.select([name, *others]).compare(baseline=name, **how).comparisons
+            main = [row for row in rows if row.condition == rows[0].condition]
+            best = replace(best, tied_with=[row.a for row in main if row.verdict != "worse"])
+        former, count = self._former_winner, options.confirm
+        if former and former.method and (former.policy, former.metric) == (name, best.metric):
+            return replace(former, tied_with=best.tied_with)
+        if any(record.starts for record in results._run().manifest.conditions.values()):
+            return best
+        count = min(ENOUGH_EPISODES, options.episode_count) if count is None else count
+        with self.reporting(f"Confirming {name}"):
+            plan = self._best_plan[1] if self._best_plan and self._best_plan[0] == name else None
+            if count and not plan and self._shelf and (path := self._shelf.path(name)):
+                plan = plan_of(path)
+            if count and plan:
+                fresh = fresh_plan(plan, name, count)
+                best, warnings = confirm(best, fresh, executor, self._folder)
+                self._noted += warnings
+        return best
+
+    def close(self, winner: Best | None) -> None:
+        """Leaves the folder in its finished form, and frees it."""
+        try:
+            self._sink(RunEnded())
+            if self.ledger.manifest:
+                self.ledger.finish(self._seconds, self.warnings, self.ledger.manifest.cells, winner)
+        finally:
+            self.ledger.close()
+
+
+def _values(results: Results) -> dict[str, float]:
+    """Returns a snapshot's figures by name. An incomplete mean would flatter, and is left out."""
+    values: dict[str, float | None] = {}
+    for s in results.summary:
+        own: dict[str, float | None] = {"episodes": s.episodes, "failed": s.failed}
+        if not s.incomplete:
+            own |= {"mean": s.mean, "ci_low": s.ci_low, "ci_high": s.ci_high, "std": s.std}
+            own |= {
+                name.removeprefix(METRIC): e.mean
+                for name, e in s.estimates.items()
+                if name.removeprefix(METRIC) not in own
+            }
+        prefix = f"{s.condition}/" * (len(results.summary) > 1)
+        values |= {prefix + name: value for name, value in own.items()}
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,71 @@
+"""Estimates snapshots from a log, on the tracker's own workers."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rlgauge.core.global_state import preserved_random_state
+from rlgauge.executors.protocol import Executor
+from rlgauge.executors.workspace import Parcel, Workspace
+from rlgauge.offline.api import open_log
+from rlgauge.offline.estimation import Estimation
+from rlgauge.offline.jobs import results_in_order
+from rlgauge.offline.results import OfflineResults
+from rlgauge.suite.offline import OfflineOptions
+from rlgauge.suite.specs import OfflineSuite, PolicySpec
+from rlgauge.suite.training import TrackOptions
+from rlgauge.training.saving import Saved
+from rlgauge.training.snapshots import Snapshot
+
+_INHERITED = ("policy_wrappers", "masks", "outputs", "batch_width", "confidence", "gamma")
+
+
+class LogJudge:
+    """Holds a log and the options for it. Making it reads the log, to find any fault at once."""
+
+    def __init__(self, options: TrackOptions) -> None:
+        given = {n: getattr(options, n) for n in _INHERITED if n in options.model_fields_set}
+        given |= options.offline
+        self._options = {"methods": [] if "gamma" in given else ["loss"], **given, "workers": 0}
+        with closing(open_log(options.log, OfflineOptions(**self._options))):
+            self._log = Parcel(options.log)
+
+    def __call__(self, snapshot: Snapshot, executor: Executor) -> OfflineResults:
+        """Runs a snapshot's estimates."""
+        assert snapshot.saved
+        job = _EstimateJob(self._log, snapshot.name, snapshot.saved, self._options)
+        results: list[OfflineResults] = list(results_in_order(executor, [job], 0))
+        return results[0]
+
+
+@dataclass(frozen=True)
+class _EstimateJob:
+    log: Parcel[Any]
+    name: str
+    saved: Saved
+    options: dict[str, Any]
+
+    def __call__(self, workspace: Workspace) -> Iterator[OfflineResults]:
+        with tempfile.TemporaryDirectory() as folder, preserved_random_state():
+            path = self.saved.write(Path(folder))
+            normalizer = next(Path(folder).glob("*_vecnormalize.pkl"), None)
+            # These files are trusted, since they were made from the caller's own object just now.
+            policy = PolicySpec(path, name=self.name, normalizer=normalizer)
+            suite = OfflineSuite(policies=policy, **self.options | {"trust": True})
+            log = workspace.get("logs", None, lambda: open_log(self.log.open(), suite), keep=1)
+            results = Estimation(log, suite).run()
+        yield results
+
+
+def offline_values(results: OfflineResults) -> dict[str, float]:
+    """Returns the losses, each method's estimate, and as `offline/value` the one to go by."""
+    values = {f"offline/{e.method}": e.value for e in results.estimates}
+    for loss in results.losses:
+        values["/".join(filter(None, ["offline/loss", loss.group]))] = loss.mean
+    if results.ranking and (value := results.ranking[0].value):
+        values |= {"offline/value": value.mean}
+        values |= {"offline/ci_low": value.ci_low, "offline/ci_high": value.ci_high}
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,239 @@
+"""`rlgauge.Tracker`."""
+
+import atexit
+import importlib
+import sys
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from rlgauge.core.errors import InputError
+from rlgauge.core.events import Evaluated
+from rlgauge.core.global_state import preserved_random_state
+from rlgauge.core.records import RunWarning
+from rlgauge.executors.in_process import InProcessExecutor
+from rlgauge.executors.protocol import Executor
+from rlgauge.offline.results import OfflineResults
+from rlgauge.results.estimates import Best
+from rlgauge.results.history import Advice
+from rlgauge.results.results import Results
+from rlgauge.runner.placement import executor_for, require_portable, silence_for
+from rlgauge.runner.plan import Plan
+from rlgauge.suite.fields import with_options
+from rlgauge.suite.specs import PolicySpec
+from rlgauge.suite.training import DEFAULT_TIMEOUT, TrackOptions
+from rlgauge.training.backlog import Abortable, Aborted, Backlog
+from rlgauge.training.chronicle import Chronicle
+from rlgauge.training.snapshots import Camera
+
+_Work = Callable[[Executor, Callable[[], None]], None]
+
+
+class Tracker:
+    """Evaluates a policy as it trains, on the same seeds every time. Use it in a `with` block.
+
+    Args:
+        env: As for `evaluate`. It may be left out with a `log`, or if the policy names its own.
+        **options: Those of `evaluate`, and the others that docs/options.md lists.
+
+    Raises:
+        InputError: The environment, the log, a sink or an option cannot be used, or the folder
+            holds a history with other conditions.
+    """
+
+    @with_options(TrackOptions)
+    def __init__(self, env: Any = None, **options: Any) -> None:
+        settings = TrackOptions(**options)
+        if not settings.timeout and (settings.workers != 0 or settings.executor == "ray"):
+            settings = settings.model_copy(update={"timeout": DEFAULT_TIMEOUT})
+        self._options = settings
+        with preserved_random_state():
+            self._camera = Camera(env, settings)
+            probe = self._camera.try_env()
+            stays = bool(probe and probe.borrows_env and "workers" not in options)
+            self._is_inline = stays or (settings.workers == 0 and settings.executor != "ray")
+            self._chronicle = Chronicle(settings)
+        self._names = self._chronicle.names()
+        self._executor: Abortable | None = None
+        self._backlog: Backlog[tuple[int, _Work]] | None = None
+        self._winner: Best | None = None
+        self._has_begun = self._is_closed = False
+        try:
+            self._check(probe)
+            if not self._is_inline:
+                self._executor = Abortable(executor_for(settings, silence_for(settings)))
+                self._backlog = Backlog(self._work, self._executor.close)
+        except BaseException:
+            self._chronicle.ledger.close()
+            raise
+        if stays:
+            message = (
+                "The environment is one instance, which workers cannot share, so training waits "
+                "for each evaluation. Give its id or a factory, or set `workers` to 0."
+            )
+            self._chronicle.note(RunWarning("in-foreground", message))
+        # SciPy cannot be imported once Python is ending, which is when a first result may come.
+        importlib.import_module("scipy.special")
+        atexit.register(self._at_exit)
+
+    def submit(self, policy: Any, step: int) -> None:
+        """Copies a policy as it stands, with its normalizer, and has the copy evaluated.
+
+        Args:
+            policy: As for `evaluate`.
+            step: The training step that the result is filed under.
+
+        Raises:
+            InputError: The first policy does not fit, or cannot be copied. The same of a later
+                one is only reported.
+        """
+        if self._has_begun and not self._is_closed:
+            with self._chronicle.reporting(f"The snapshot of step {step}"):
+                self._offer(policy, step)
+            self._raise_any_error()
+        else:
+            self._offer(policy, step)
+
+    def _offer(self, policy: Any, step: int) -> None:
+        """Is `submit`, but raises InputError whenever the policy cannot be used."""
+        if self._is_closed:
+            raise InputError("This tracker is closed. Make a new one with the same `out` to go on.")
+        with preserved_random_state():
+            name_for = partial(self._name, step)
+            snapshot = self._camera.take(policy, step, name_for, not self._is_inline)
+            if not self._has_begun:
+                self._check(snapshot.plan)
+        self._has_begun, self._names[snapshot.hash] = True, snapshot.name
+        self._run(snapshot.step, partial(self._chronicle.evaluate, snapshot))
+        if not self._options.background:
+            self.wait()
+
+    def wait(self) -> None:
+        """Returns when every snapshot so far has been evaluated."""
+        if self._backlog:
+            self._backlog.wait()
+        self._raise_any_error()
+
+    @property
+    def evaluations(self) -> list[Evaluated]:
+        """This tracker's results so far, in order, without waiting for the rest."""
+        return list(self._chronicle.evaluations)
+
+    @property
+    def advice(self) -> Advice:
+        """Whether training still pays, and why, as of the latest result."""
+        return self._chronicle.advice
+
+    @property
+    def should_stop(self) -> bool:
+        """Whether `target` has been cleared or, under `stop_on_plateau`, there was a plateau."""
+        return self.stop_reason is not None
+
+    @property
+    def stop_reason(self) -> str | None:
+        """Which of the two it was, and when."""
+        return self._chronicle.stop_reason
+
+    @property
+    def skipped(self) -> list[int]:
+        """The steps whose snapshots were skipped."""
+        return list(self._chronicle.skipped)
+
+    @property
+    def warnings(self) -> list[RunWarning]:
+        """What has gone wrong so far. Those about the statistics are in `results`."""
+        return self._chronicle.warnings
+
+    @property
+    def kept(self) -> list[Path]:
+        """The files of the best snapshots so far, the best first."""
+        return self._chronicle.kept()
+
+    @property
+    def winner(self) -> Best | None:
+        """Once closed, the best snapshot with its score on fresh seeds."""
+        return self._winner
+
+    @property
+    def results(self) -> Results:
+        """The whole history, once all that was submitted has been evaluated."""
+        self.wait()
+        if not (results := self._chronicle.results()):
+            raise InputError("There are no episodes yet. Estimates from a log are in `estimates`.")
+        return results
+
+    @property
+    def estimates(self) -> dict[int, OfflineResults]:
+        """The estimates from the log by step, once all that was submitted has been evaluated."""
+        self.wait()
+        return {e.step: e.results for e in self._chronicle.offline if e.step is not None}
+
+    def close(self, finish: bool = True) -> None:
+        """Ends the workers and frees the folder.
+
+        Args:
+            finish: Whether first to evaluate what is waiting, and to confirm the best.
+        """
+        if self._is_closed:
+            return
+        self._is_closed = True
+        atexit.unregister(self._at_exit)
+        try:
+            if finish:
+                self.wait()
+                with preserved_random_state():  # It may load a policy, while this thread waits.
+                    self._run(-1, self._choose)
+                    self.wait()
+        finally:
+            if self._executor and self._backlog:
+                self._executor.aborted = True
+                self._backlog.drop()
+                self._backlog.close()
+            self._chronicle.close(self._winner)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *rest: object) -> None:
+        self.close(finish=kind is None)
+
+    def _at_exit(self) -> None:
+        self.close(finish=not hasattr(sys, "last_value"))  # An uncaught exception sets that.
+
+    def _check(self, plan: Plan | None) -> None:
+        if plan and not self._is_inline:
+            require_portable(plan)
+        if plan:
+            self._chronicle.ledger.check(plan)
+
+    def _name(self, step: int, key: str) -> str:
+        """After a restart a step may come again with other weights, and both results are kept."""
+        name, taken, count = f"step-{step}", set(self._names.values()), 1
+        while name in taken and self._names.get(key) != name:
+            name = f"step-{step}-v{(count := count + 1)}"
+        return name
+
+    def _run(self, step: int, work: _Work) -> None:
+        if not self._backlog:
+            with preserved_random_state(), closing(Abortable(InProcessExecutor())) as executor:
+                work(executor, executor.clear)
+            return
+        skipped = self._backlog.put((step, work), self._options.when_behind == "skip")
+        self._chronicle.skipped += [step for step, _ in skipped]
+
+    def _work(self, item: tuple[int, _Work]) -> None:
+        assert self._executor
+        item[1](self._executor, self._executor.clear)
+
+    def _choose(self, executor: Executor, clear: Callable[[], None]) -> None:
+        def plan_of(path: Path) -> Plan:
+            normalizer = next(path.parent.glob("*_vecnormalize.pkl"), None)
+            return self._camera.plan(PolicySpec(path, name=path.parent.name, normalizer=normalizer))
+
+        self._winner = self._chronicle.choose(executor, plan_of)
+
+    def _raise_any_error(self) -> None:
+        if self._backlog and (error := self._backlog.error) and not isinstance(error, Aborted):
+            raise error

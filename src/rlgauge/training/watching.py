@@ -1,0 +1,147 @@
+"""Follows a folder that some trainer writes checkpoints to."""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlgauge.core.errors import InputError
+from rlgauge.core.records import RunWarning
+from rlgauge.core.text import listing, printable
+from rlgauge.policies.paths import SUFFIXES
+from rlgauge.policies.rllib.layout import is_checkpoint, tune_checkpoints
+from rlgauge.suite.expansion import natural_key
+from rlgauge.training.tracker import Tracker
+
+#: A checkpoint is taken once nothing has been written to it for this many seconds. Its side files
+#: are written within that time, or else loading finds them missing.
+SETTLING = 2.0
+_NUMBER = r"(\d+(?:\.\d+(?=[km]))?)([km](?![a-z]))?"
+_STEP_FORMS = (rf"(?:step|frame)s?[-_=]?{_NUMBER}", rf"{_NUMBER}[-_]?(?:step|frame)", _NUMBER)
+
+
+def step_in(name: str) -> int | None:
+    """Returns the number beside "step" in a name, or else its last. 1.5M and 100k count."""
+    name = re.sub(r"-v\d+\b", "", name.lower())  # As in CartPole-v1.
+    if not (numbers := next(filter(None, (re.findall(form, name) for form in _STEP_FORMS)), None)):
+        return None
+    digits, unit = numbers[-1]
+    step = round(float(digits) * {"k": 1e3, "m": 1e6}[unit]) if unit else int(digits)
+    return step if step < 2**63 else None
+
+
+@dataclass
+class _Seen:
+    signature: object
+    since: float
+    tried_beside: object = None
+    fault: str | None = None
+    is_done: bool = False
+
+
+class Watcher:
+    """Submits each checkpoint once it is whole, in the order of the steps.
+
+    Args:
+        folder: Where they appear. It need not exist yet.
+        pattern: Which paths in it are checkpoints. By default those that look like one.
+        tracker: Evaluates them.
+    """
+
+    def __init__(self, folder: Path, pattern: str | None, tracker: Tracker) -> None:
+        self._folder, self._pattern, self._tracker = folder, pattern, tracker
+        self._seen: dict[Path, _Seen] = {}
+        self._stepless: set[str] = set()
+
+    def follow(self, interval: float, idle: float | None) -> None:
+        """Looks again and again, until the tracker says to stop or nothing is new for `idle` s."""
+        last_news = time.monotonic()
+        try:
+            while not self._tracker.should_stop:
+                if self.look():
+                    last_news = time.monotonic()
+                elif idle is not None and time.monotonic() - last_news >= idle:
+                    return
+                time.sleep(interval)
+        finally:
+            self._report()
+
+    def look(self) -> bool:
+        """Submits what is ready. Returns whether anything was new, or is still being written."""
+        found, is_busy = (
+            sorted(self._checkpoints(), key=lambda pair: (pair[0], natural_key(str(pair[1])))),
+            False,
+        )
+        around: dict[Path, object] = {}
+        for step, path in found:
+            signature, written = _signature(path)
+            seen = self._seen.get(path)
+            if not seen or seen.signature != signature:
+                seen = self._seen[path] = _Seen(signature, min(time.time(), written))
+            if seen.is_done or self._tracker.should_stop:
+                continue
+            if time.time() - seen.since < SETTLING:
+                return True  # The later ones wait too, so that the curve grows in order.
+            if path.parent not in around:
+                around[path.parent] = (
+                    _signature(path.parent, "*/*")[0],
+                    _signature(path.parent, "*")[0],
+                )
+            if seen.tried_beside != around[path.parent]:
+                is_busy |= self._submit(path, step, seen)
+                seen.tried_beside = around[path.parent]
+        return is_busy
+
+    def _submit(self, path: Path, step: int, seen: _Seen) -> bool:
+        try:
+            self._tracker._offer(path, step)
+        except InputError as error:
+            if seen.fault != str(error):
+                print(f"rlgauge: {printable(f'Waiting for {path.name}. {error}')}", file=sys.stderr)
+            seen.fault = str(error)
+            return False
+        seen.is_done = True
+        return True
+
+    def _checkpoints(self) -> Iterator[tuple[int, Path]]:
+        tuned = {path: labels["step"] for path, labels in tune_checkpoints(self._folder)}
+        for path in self._folder.glob(self._pattern or "*"):
+            is_folder = os.path.isdir(path)
+            is_one = is_checkpoint(path) if is_folder else path.suffix.lower() in SUFFIXES
+            if path.name.startswith(".") or not (is_one or (self._pattern and not is_folder)):
+                continue
+            within = path.relative_to(self._folder)
+            names = [path.name if is_folder else path.stem, *reversed(within.parts[:-1])]
+            steps = [tuned.get(path), *map(step_in, names)]
+            if (step := next((step for step in steps if step is not None), None)) is None:
+                self._stepless.add(within.as_posix())
+            else:
+                yield step, path
+
+    def _report(self) -> None:
+        note = self._tracker._chronicle.note
+        for path, seen in self._seen.items():
+            if not seen.is_done and not self._tracker.should_stop:
+                fault = seen.fault or "It was still being written."
+                fault = fault if os.path.exists(path) else "It was deleted before it was whole."
+                note(RunWarning("checkpoint-skipped", f"{path.name} was not evaluated. {fault}"))
+        if self._stepless:
+            message = (
+                f"There is no step in the name of {listing(sorted(self._stepless))}, so that was "
+                "not evaluated. Use `rlgauge run` for it."
+            )
+            note(RunWarning("checkpoint-skipped", message))
+
+
+def _signature(path: Path, pattern: str = "**/*") -> tuple[object, float]:
+    """Returns what changes when a file or a folder's files do, and when that last was."""
+    stats = {}
+    with suppress(OSError):
+        for file in path.glob(pattern) if os.path.isdir(path) else [path]:
+            if os.path.isfile(file):
+                stats[file] = (stat := file.stat()).st_mtime, stat.st_size
+    return stats, max((written for written, _ in stats.values()), default=time.time())
