@@ -7,10 +7,12 @@ from rlgauge.suite.decisions import AggregateOptions, CompareOptions
 from rlgauge.suite.offline import OfflineOptions
 from rlgauge.suite.options import COMMAND_DEFAULTS, Options, SharedOptions
 from rlgauge.suite.perturb import Perturb
+from rlgauge.suite.replay import ReplayOptions
 from rlgauge.suite.specs import ConditionSpec, PolicySpec
+from rlgauge.suite.training import TrackOptions
 
 FOLDER = Path(__file__).parent
-_COMMANDS = {"compare": CompareOptions, "aggregate": AggregateOptions}
+_COMMANDS = {"compare": CompareOptions, "aggregate": AggregateOptions, "replay": ReplayOptions}
 _ENTRIES = {"a policy": PolicySpec, "a condition": ConditionSpec, "perturb": Perturb}
 
 
@@ -56,6 +58,13 @@ def options_page():
         if n == "actions" or n not in SharedOptions.model_fields
     ]
     lines += _tables(OfflineOptions, own, "###")
+    lines += ["", "## Options of `Tracker` and `watch`", ""]
+    lines += [
+        "They share those of `evaluate`, but for races, precision, gates, shards and recording."
+    ]
+    fields = TrackOptions.model_fields
+    own = [n for n in fields if n in vars(TrackOptions)["__annotations__"]]
+    lines += _tables(TrackOptions, own, "###")
     for command, model in _COMMANDS.items():
         lines += ["", f"## Options of `{command}`", *_tables(model, model.model_fields, "###")]
     return "\n".join(lines) + "\n"

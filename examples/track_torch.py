@@ -15,7 +15,7 @@ network = torch.nn.Sequential(torch.nn.Linear(4, 64), torch.nn.Tanh(), torch.nn.
 optimizer = torch.optim.Adam(network.parameters(), lr=5e-3)
 
 step = due = 0
-with rlgauge.Tracker("CartPole-v1", target=300, out="runs/torch", progress=True) as tracker:
+with rlgauge.Tracker("CartPole-v1", target=475, out="runs/torch", progress=True) as tracker:
     while step < STEPS and not tracker.should_stop:
         (observation, _), log_probs, rewards, done = env.reset(), [], [], False
         while not done:

@@ -45,6 +45,20 @@ class Count(gym.Env):
         return {}
 
 
+class Drawn(Count):
+    """Draws its step count as a shade of grey. If it `hurries`, drawing skips a step."""
+
+    def __init__(self, length=3, size=33, hurries=False, render_mode=None):
+        super().__init__(length)
+        self.size, self.hurries, self.render_mode = size, hurries, render_mode
+
+    def render(self):
+        self.steps += self.hurries and not self.steps
+        if self.render_mode == "rgb_array":
+            return np.full((self.size, self.size, 3), self.steps * 50 % 256, np.uint8)
+        return None
+
+
 class Uneven(Count):
     """One length for even seeds, and another for odd ones."""
 

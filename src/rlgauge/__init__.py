@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from rlgauge.offline.api import estimate
     from rlgauge.offline.custom import LoggedSteps
     from rlgauge.offline.results import OfflineResults
+    from rlgauge.replaying.api import replay
+    from rlgauge.reporting.api import charts, report
     from rlgauge.results.decisions.comparison import Comparison
     from rlgauge.results.estimates import Estimate
     from rlgauge.results.results import Results, compare, load
@@ -54,12 +56,15 @@ __all__ = [
     "Trajectory",
     "__version__",
     "aggregate",
+    "charts",
     "check",
     "compare",
     "estimate",
     "evaluate",
     "load",
     "merge",
+    "replay",
+    "report",
     "run",
 ]
 
@@ -90,6 +95,9 @@ _HOMES = {
     "evaluate": "runner.api",
     "load": "results.results",
     "merge": "runner.merging",
+    "charts": "reporting.api",
+    "replay": "replaying.api",
+    "report": "reporting.api",
     "run": "runner.api",
 }
 

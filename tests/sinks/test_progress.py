@@ -1,9 +1,11 @@
 import io
+import subprocess
 import sys
+import time
 
 import rlgauge
 from tests import envs
-from tests.support import codes
+from tests.support import codes, command
 
 
 class Terminal(io.StringIO):
@@ -39,3 +41,32 @@ def test_a_failing_sink_only_warns(monkeypatch):
     closed.close()
     results = rlgauge.evaluate("random", envs.PaysSeed, progress=True)
     assert (len(results.returns), codes(results)) == (100, {"sink-failed"})
+
+
+def test_the_running_mean_waits_for_long_episodes(monkeypatch, capsys):
+    monkeypatch.setattr("rlgauge.sinks.progress._SECONDS_BETWEEN_LINES", 0)
+
+    class Slow(envs.Uneven):
+        def pay(self, action):
+            time.sleep(0.05)
+            return 1
+
+    rlgauge.evaluate("random", lambda: Slow(1, 16), seeds=[1, 0], lanes=2, progress=True)
+    rlgauge.evaluate("random", lambda: Slow(1, 16), seeds=[0, 1], lanes=2, progress=True)
+    long_first, short_first = capsys.readouterr().err.split("to run")[1:]
+    assert ("(random 1.000)" in long_first, "(random 1.000)" in short_first) == (False, True)
+
+
+def test_a_histogram_in_whatever_characters_there_are(cli, monkeypatch):
+    results = rlgauge.evaluate("random", envs.PaysSeed, seeds=[0, 1, 2, 3, 55, 100], out="run")
+    assert results.summary[0].histogram == [4, 0, 0, 0, 0, 1, 0, 0, 0, 1]
+    assert "\u2588    \u2582   \u2582" in str(results)
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "#    .   ." in command("show", "run").out
+
+
+def test_shell_completion(cli):
+    script = cli("completion", "bash").out
+    ask = 'COMP_WORDS=(rlgauge replay --wor); COMP_CWORD=2; _rlgauge; echo "${COMPREPLY[@]}"'
+    done = subprocess.run(["bash", "-c", f"{script}\n{ask}"], capture_output=True, text=True)
+    assert done.stdout.split() == ["--worst"]

@@ -7,7 +7,15 @@ from typing import Any
 from rlgauge.core.records import RunWarning
 from rlgauge.core.text import counted, one_line
 from rlgauge.results import export
-from rlgauge.results.layout import Grid, aligned, spelled_estimate, warning_blocks, wrapped
+from rlgauge.results.layout import (
+    Grid,
+    aligned,
+    as_html,
+    spelled_estimate,
+    warning_blocks,
+    warning_lines,
+    wrapped,
+)
 from rlgauge.stats.strata import METRICS
 
 TITLES = dict(zip(METRICS, ["IQM", "mean", "median", "optimality gap"], strict=True))
@@ -146,6 +154,9 @@ class Aggregates:
             grids.append(Grid(["share of runs above", *map(one_line, names)], shares, 0))
             grids.append(Grid(["algorithm", "step", *TITLES.values()], steps, 1))
         return [grid for grid in grids if grid.rows]
+
+    def _repr_html_(self) -> str:
+        return as_html(self._grids(False), [self._caption(), *warning_lines(self.warnings)])
 
     def __repr__(self) -> str:
         return self.to_text()

@@ -7,6 +7,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Literal
 
 from cyclopts import App, CycloptsError
 
@@ -16,6 +17,7 @@ from rlgauge.cli.decisions import aggregate, compare
 from rlgauge.cli.folders import export, merge, show
 from rlgauge.cli.offline import offline
 from rlgauge.cli.run import run, schema
+from rlgauge.cli.views import replay, report
 from rlgauge.cli.watch import watch
 from rlgauge.core.errors import EpisodeError, Error
 from rlgauge.core.version import __version__
@@ -28,17 +30,32 @@ app = App(
     "70 a fault in rlgauge, 130 interrupted.",
     version=__version__,
 )
+
+
+def completion(shell: Literal["bash", "zsh", "fish"], /) -> int:
+    """Print a script that completes commands and flags, as for: source <(rlgauge completion bash).
+
+    Args:
+        shell: Which shell it is for.
+    """
+    console.write(app.generate_completion(shell=shell))
+    return console.DONE
+
+
 _COMMANDS: list[Callable[..., int]] = [
     run,
     show,
     compare,
     aggregate,
+    replay,
+    report,
     watch,
     check,
     offline,
     export,
     merge,
     schema,
+    completion,
 ]
 for _position, _command in enumerate(_COMMANDS):
     app.command(_command, sort_key=_position)

@@ -8,7 +8,7 @@ from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any, Protocol
 
 from rlgauge.cli.flags import as_flags
-from rlgauge.core.text import flush_c_streams, printable
+from rlgauge.core.text import BARS, PLAIN_BARS, flush_c_streams, printable
 
 if TYPE_CHECKING:
     from rlgauge.results.results import Results
@@ -53,6 +53,8 @@ def running_users_code() -> Iterator[None]:
 def write(text: str) -> None:
     """Prints a result, in whatever characters stdout can take."""
     encoding = sys.stdout.encoding or "utf-8"
+    if not all(bar.encode(encoding, "ignore") for bar in BARS):
+        text = text.translate(str.maketrans(BARS, PLAIN_BARS))
     print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 

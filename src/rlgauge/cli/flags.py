@@ -14,6 +14,7 @@ from rlgauge.suite.decisions import AggregateOptions, CompareOptions
 from rlgauge.suite.fields import Flag, Settings
 from rlgauge.suite.offline import OfflineOptions
 from rlgauge.suite.options import COMMAND_DEFAULTS
+from rlgauge.suite.replay import ReplayOptions
 from rlgauge.suite.training import TrackOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -30,11 +31,12 @@ _ORDER = (
         "Policy",
     ),
     *("Several agents", "Comparing", "Aggregating", "Measures", "Stopping", "Gates"),
-    *("Running", "Cluster", "Output"),
+    *("Running", "Cluster", "What the folder cannot make again", "Output"),
 )
 GROUPS = {name: Group(name, sort_key=position) for position, name in enumerate(_ORDER)}
 _NAMED = re.compile(r"([\w.+*-]+)=(.+)", re.DOTALL)
-_KINDS = {"one": str, "many": list[str], "pairs": list[str], "switch": bool}
+_KINDS = {"one": str, "many": list[str], "pairs": list[str], "switch": bool, "optional": list[str]}
+_COUNTS: dict[str, Any] = {"many": 1, "pairs": 1, "optional": (0, 1)}
 
 
 def flags_of(model: type[Settings]) -> dict[str, Flag]:
@@ -48,7 +50,7 @@ def flags_of(model: type[Settings]) -> dict[str, Flag]:
 
 FLAGS = {
     name: flag
-    for model in (CompareOptions, AggregateOptions, TrackOptions, OfflineOptions)
+    for model in (ReplayOptions, CompareOptions, AggregateOptions, TrackOptions, OfflineOptions)
     for name, flag in flags_of(model).items()
 }
 
@@ -100,7 +102,7 @@ def _parameter(model: type[Settings], name: str, flag: Flag) -> inspect.Paramete
         help=text,
         metavar=flag.metavar or None,
         negative=None if default is True else (),
-        consume_multiple=1 if flag.form in ("many", "pairs") else None,
+        consume_multiple=_COUNTS.get(flag.form),
         json_list=False,
         json_dict=False,
         show_default=False,
@@ -119,6 +121,8 @@ def read_flags(given: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in given.items()
         if value is not None
     }
+    for name in (name for name in options if FLAGS[name].form == "optional"):
+        options[name] = next(iter(options[name]), True)
     for key in [key for key in options.get("perturb", ()) if key.startswith(("set.", "scale."))]:
         section, _, path = key.partition(".")
         options["perturb"].setdefault(section, {})[path] = options["perturb"].pop(key)

@@ -1,5 +1,6 @@
 """What a run tells its sinks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -15,12 +16,16 @@ class RunStarted:
 
 @dataclass(frozen=True)
 class Progressed:
-    """More was done for a policy. The counts are of what is new."""
+    """More was done for a policy. The counts are of what is new.
+
+    `estimate` works out its mean so far, as text. That takes time, so call it only to show it.
+    """
 
     policy: str
     episodes: int
     failed: int
     steps: int
+    estimate: Callable[[], str] = str
 
 
 @dataclass(frozen=True)

@@ -149,6 +149,16 @@ class Step:
     info: Mapping[str, Any]
 
 
+class Observer(Protocol):
+    """Sees an episode at the meter, and changes nothing."""
+
+    def begin(self, env: Env, observation: Any, info: Any, /) -> None:
+        """Takes the environment, which has just been reset."""
+
+    def step(self, action: Any, result: tuple[Any, ...], /) -> None:
+        """Takes an action, and the five values that it led to."""
+
+
 class Metric(Protocol):
     """Folds one episode's steps into named values. Each episode gets its own instance."""
 

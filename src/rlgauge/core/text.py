@@ -8,6 +8,9 @@ from contextlib import suppress
 # Control characters, the marks that reorder a line, and surrogates, which cannot be encoded.
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
+#: The heights of a small histogram, and the same for a terminal that has only ASCII.
+BARS, PLAIN_BARS = " \u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588", " ..::|||#"
+
 
 def printable(text: str) -> str:
     """Spells out the characters that a terminal would obey. Line breaks stay."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from rlgauge.core.protocols import Observer
 from rlgauge.environments.task import Task
 from rlgauge.metrics.measures import Measures
 
@@ -27,6 +28,7 @@ class Condition:
         measures: The discount and the metrics.
         reset_options: What every episode's `reset` is given.
         recording: If steps are recorded, what their files say of the environment.
+        observer: Sees each step of a replay.
     """
 
     key: str
@@ -35,3 +37,4 @@ class Condition:
     measures: Measures
     reset_options: Mapping[str, Any] = field(default_factory=dict)
     recording: Mapping[str, Any] | None = None
+    observer: Observer | None = None

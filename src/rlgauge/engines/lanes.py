@@ -6,7 +6,7 @@ lane takes the next episode as soon as its own has ended.
 
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -190,6 +190,7 @@ class Lanes:
                 "The environment can be neither copied nor made again. Give the id or a factory of "
                 "a single one"
             )
+        condition = replace(condition, observer=None)
         return self._rollout.agent.adapt(meter_for(condition.task.make(), condition, episode))
 
     def _advance(self) -> Iterator[Report]:

@@ -262,11 +262,42 @@ class _WatchedGameMeter(GameMeter, WatchedMeter):
     pass
 
 
+class _ObservedMeter(WatchedMeter):
+    """Shows each step to an observer, unless it is a planner's copy that steps."""
+
+    def __init__(self, env: Env, condition: Condition, episode: Episode) -> None:
+        super().__init__(env, condition, episode)
+        self._observer = condition.observer
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_observer": None}
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        result = super().reset(seed=seed, options=options)
+        if self._observer:
+            self._observer.begin(self.env, *result)
+        return result
+
+    def step(self, action: Any) -> _StepResult:
+        if self.done or not self._observer:
+            return super().step(action)
+        taken = detached(action)
+        self._observer.step(taken, result := super().step(action))
+        return result
+
+
+class _ObservedGameMeter(GameMeter, _ObservedMeter):
+    pass
+
+
 def meter_for(env: Env, condition: Condition, episode: Episode) -> Meter:
     """Returns the cheapest meter that measures all that the condition asks for."""
     if condition.recording is not None:
         return RecordingMeter(env, condition, episode)
-    kinds = (
-        (GameMeter, _WatchedGameMeter) if condition.task.kind == "game" else (Meter, WatchedMeter)
-    )
-    return kinds[bool(condition.measures.custom)](env, condition, episode)
+    kinds: tuple[type[Meter], ...] = Meter, WatchedMeter, _ObservedMeter
+    if condition.task.kind == "game":
+        kinds = GameMeter, _WatchedGameMeter, _ObservedGameMeter
+    kind = kinds[2 if condition.observer else bool(condition.measures.custom)]
+    return kind(env, condition, episode)

@@ -81,6 +81,10 @@ class Game(gymnasium.Env[Any, Any]):
         self._turn = observations, infos
         return observations, 0.0, over and not cut, over and cut, infos
 
+    def render(self) -> Any:
+        """Returns what the environment draws."""
+        return self.env.render()
+
     def close(self) -> None:
         """Closes the environment."""
         self.env.close()

@@ -72,6 +72,11 @@ class LegacyEnv(gymnasium.Env[Any, Any]):
         truncated = bool(done and info and info.get("TimeLimit.truncated"))
         return observation, reward, bool(done) and not truncated, truncated, info or {}
 
+    def render(self) -> Any:
+        """Returns a frame, for which the old API asks with an argument."""
+        takes = inspect.signature(self.env.render).parameters
+        return self.env.render(mode="rgb_array") if "mode" in takes else self.env.render()
+
     def close(self) -> None:
         """Closes the environment, if it can be closed."""
         if callable(getattr(self.env, "close", None)):

@@ -141,6 +141,16 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
+def write_file(path: Path, write: Callable[[BinaryIO], object]) -> None:
+    """Writes a file that the user has asked for, whole or not at all."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as file:
+            write(file)
+    except OSError as error:
+        raise StoreError(f"Cannot write {path}: {error.strerror}. Give another path.") from error
+
+
 class FolderWriter:
     """The one writer of a run folder. Making it takes the folder's lock, and `close` frees it."""
 

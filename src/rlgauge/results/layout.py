@@ -1,5 +1,6 @@
 """Summaries as text for a terminal. It holds no markup, and users' text cannot add any."""
 
+import html
 import math
 import os
 import re
@@ -12,7 +13,7 @@ from rich.cells import cell_len
 
 from rlgauge.core.records import RunWarning
 from rlgauge.core.references import spell_arguments
-from rlgauge.core.text import counted, duration, listing, one_line, printable, shorten
+from rlgauge.core.text import BARS, counted, duration, listing, one_line, printable, shorten
 from rlgauge.results.estimates import Best, Estimate
 from rlgauge.results.manifest import Manifest
 from rlgauge.results.rows import METRIC, RATES
@@ -20,7 +21,7 @@ from rlgauge.results.seats import Matchup
 from rlgauge.results.summary import Summary
 
 #: Past this many cells, only the first table is shown unless all are asked for.
-_DETAILED_CELLS = 12
+DETAILED_CELLS = 12
 #: Past this many, a matrix of several policies and conditions is shown as one.
 _LISTED_CELLS = 40
 _LISTED_AGENTS = 8
@@ -45,7 +46,7 @@ def render(
     full: bool,
 ) -> str:
     """Returns the tables, the notes that explain them, some further outcomes and the warnings."""
-    detailed = full or len(summaries) <= _DETAILED_CELLS
+    detailed = full or len(summaries) <= DETAILED_CELLS
     blocks = [aligned(grid) for grid in grids(manifest, summaries, detailed)]
     if (
         not full
@@ -54,9 +55,6 @@ def render(
     ):
         blocks = _matrix(manifest, summaries)
     blocks += _cross_play(manifest, matchups)
-    if manifest.winner:
-        entrants = len({cell.policy for cell in manifest.cells if cell.stopped_by})
-        blocks.append(wrapped(best_text(manifest.winner, entrants or len(manifest.policies))))
     if len(manifest.conditions) == 1:
         blocks.insert(0, wrapped(title(manifest)))
     blocks.append("\n".join(map(wrapped, notes(manifest, summaries, detailed))))
@@ -171,6 +169,7 @@ def grids(manifest: Manifest, summaries: Sequence[Summary], detailed: bool) -> l
         "95%": figure(lambda s: s.quantiles["p95"]),
         "max": figure(lambda s: s.max),
         "worst 10%": figure(lambda s: s.worst_tenth_mean),
+        "min to max": lambda s: _bars(s.histogram),
     }
     metrics = [
         [*(one_line(getattr(s, label)) for label in labels), *_metric_row(name, value)]
@@ -310,6 +309,11 @@ def interval_text(low: float | None, high: float | None, scale: float) -> str:
     return "-" if low is None else f"[{number_text(low, scale)}, {number_text(high, scale)}]"
 
 
+def _bars(counts: Sequence[int]) -> str:
+    """Any episode at all makes a bar, since the rare ones matter."""
+    return "".join(BARS[-(-count * (len(BARS) - 1) // max(counts))] for count in counts)
+
+
 def _percent(rate: float | None) -> str:
     return "-" if rate is None else f"{rate:.1%}"
 
@@ -331,6 +335,25 @@ def aligned(grid: Grid) -> str:
         ).rstrip()
 
     return "\n".join(map(line, [grid.header, ["-" * width for width in widths], *rows]))
+
+
+def as_html(grids: Iterable[Grid], paragraphs: Iterable[str], lead: str = "") -> str:
+    """Returns a sentence, some tables and the text below them, for a notebook."""
+
+    def row(cells: list[str], labels: int, tag: str) -> str:
+        sides = ("left" if at < labels else "right" for at in range(len(cells)))
+        return "<tr>" + "".join(
+            f'<{tag} style="text-align:{side};white-space:pre">{html.escape(cell)}</{tag}>'
+            for cell, side in zip(cells, sides, strict=True)
+        )
+
+    tables = [
+        f"<table><thead>{row(g.header, g.labels, 'th')}</thead><tbody>"
+        f"{''.join(row(cells, g.labels, 'td') for cells in g.rows)}</tbody></table>"
+        for g in grids
+    ]
+    first, *rest = (f"<p>{html.escape(printable(text))}</p>" for text in [lead, *paragraphs])
+    return "\n".join([*[first] * bool(lead), *tables, *rest])
 
 
 def _width() -> int:

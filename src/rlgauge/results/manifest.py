@@ -27,6 +27,7 @@ class PolicyRecord(_Record):
     hash: str
     identity: dict[str, Any]
     source: str
+    recipe: dict[str, Any] = {}
     side_files: dict[str, str] = {}
     wrappers: list[str] = []
     actions: Literal["greedy", "sampled"]
@@ -47,6 +48,7 @@ class ConditionRecord(_Record):
     hash: str
     identity: dict[str, Any]
     env: str
+    recipe: dict[str, Any] = {}
     kwargs: dict[str, Any] = {}
     wrappers: list[str] = []
     starts: str | None = None

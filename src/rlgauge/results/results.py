@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TextIO, cast
+from typing import Any, BinaryIO, Literal, TextIO, cast
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rlgauge.core.errors import InputError, StoreError, suggest
+from rlgauge.core.errors import InputError, require, suggest
 from rlgauge.core.paths import user_path
 from rlgauge.core.records import RunWarning
 from rlgauge.core.text import listing
@@ -24,7 +24,7 @@ from rlgauge.results.decisions.samples import Run, column_of
 from rlgauge.results.estimates import Best
 from rlgauge.results.export import FORMATS, Format
 from rlgauge.results.findings import find_warnings
-from rlgauge.results.folder import MANIFEST, holds_run, read_folder, replacing
+from rlgauge.results.folder import MANIFEST, holds_run, read_folder, write_file
 from rlgauge.results.history import Advice, advise, is_history, latest_branch, points_of
 from rlgauge.results.manifest import Manifest
 from rlgauge.results.rows import STORED, RowStore, episode_table, is_null, numbers, with_all_metrics
@@ -33,6 +33,7 @@ from rlgauge.results.summary import Summary, reported, summarize
 from rlgauge.suite.decisions import CompareOptions, Gates, Reading
 from rlgauge.suite.fields import with_options
 
+_NOTEBOOK_CELLS = 200
 _SAID_BY_COMPARE = ("failed-episodes", "few-episodes", "zero-variance", "early-verdict")
 
 
@@ -205,10 +206,18 @@ class Results:
             "seconds": self._manifest.seconds,
         }
 
+    def to_pandas(self, table: Literal["episodes", "summary"] = "episodes") -> Any:
+        """Returns the episodes or the summary as a data frame."""
+        require("pandas", "pandas", "A data frame")
+        if _table_name(table) == "episodes":
+            return self.episodes.to_pandas()
+        import pandas
+
+        return pandas.DataFrame(export.summary_records(self.summary))
+
     def to_text(self, full: bool = False) -> str:
         """Returns what `print` shows. With `full`, a large run shows all its tables too."""
-        advice = [f"Training: {self.advice}."] if self.advice else []
-        parts = self.summary, self.cross_play, self.warnings, [*advice, *gate_lines(self.gates)]
+        parts = self.summary, self.cross_play, self.warnings, self._outcomes()
         return layout.render(self._manifest, *parts, full)
 
     def export(
@@ -230,22 +239,19 @@ class Results:
             raise InputError(
                 "Give `format` as csv, json or markdown, or a .csv, .json or .md file."
             )
-        if table not in ("summary", "episodes"):
-            raise InputError(f"There is no table {table!r}. Export the summary or the episodes.")
+        table = _table_name(table)
         if path is None:
             self._write(cast(TextIO, to), table, format)
             return
         if path.name == MANIFEST and holds_run(path.parent):
             raise InputError(f"{path} is part of a run. Export to another name.")
-        try:
-            with replacing(path) as file:
-                text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
-                self._write(text, table, format)
-                text.detach()
-        except OSError as error:
-            raise StoreError(
-                f"Cannot write {path}: {error.strerror}. Give another path."
-            ) from error
+
+        def write(file: BinaryIO) -> None:
+            text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
+            self._write(text, table, format)
+            text.detach()
+
+        write_file(path, write)
 
     def _write(self, file: TextIO, table: str, format: Format) -> None:
         manifest, is_summary = self._manifest, table == "summary"
@@ -274,6 +280,31 @@ class Results:
 
     def __repr__(self) -> str:
         return self.to_text()
+
+    def _repr_html_(self) -> str:
+        manifest, shown = self._manifest, self.summary[:_NOTEBOOK_CELLS]
+        text = [*self._outcomes(), *layout.notes(manifest, self.summary, True)]
+        text += ["There are more cells: see `to_pandas('summary')`."] * (
+            len(shown) < len(self.summary)
+        )
+        return layout.as_html(
+            layout.grids(manifest, shown, len(shown) <= layout.DETAILED_CELLS),
+            [*text, *layout.warning_lines(self.warnings)],
+            layout.title(manifest) if len(manifest.conditions) == 1 else "",
+        )
+
+    def _outcomes(self) -> list[str]:
+        lines = [f"Training: {self.advice}."] if self.advice else []
+        if self.winner:
+            raced = {cell.policy for cell in self._manifest.cells if cell.stopped_by}
+            lines.insert(0, layout.best_text(self.winner, len(raced or self.policies)))
+        return [*lines, *gate_lines(self.gates)]
+
+
+def _table_name(table: str) -> Literal["summary", "episodes"]:
+    if table not in ("summary", "episodes"):
+        raise InputError(f"There is no table {table!r}. Ask for the summary or the episodes.")
+    return cast(Literal["summary", "episodes"], table)
 
 
 def _chosen(kind: str, given: str | Iterable[str] | None, names: Collection[str]) -> set[str]:

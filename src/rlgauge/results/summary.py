@@ -13,7 +13,7 @@ from rlgauge.results.rows import RATES, STORED, is_null, numbers
 from rlgauge.results.seats import seat_estimates
 from rlgauge.stats.betting import within
 from rlgauge.stats.intervals import moments, rate_interval
-from rlgauge.stats.tails import worst_tenth_mean
+from rlgauge.stats.tails import histogram, worst_tenth_mean
 
 QUANTILES = {"p05": 0.05, "p25": 0.25, "p50": 0.5, "p75": 0.75, "p95": 0.95}
 _WEAKEST_FIRST: tuple[Reproducibility, ...] = ("not reproducible", "unverified", "reproducible")
@@ -38,6 +38,7 @@ class Summary:
         min: The lowest return.
         max: The highest.
         quantiles: Of the returns, as "p05", "p25", "p50", "p75" and "p95".
+        histogram: The count of returns in each tenth of the range from `min` to `max`.
         worst_tenth_mean: The mean of the lowest tenth of the returns.
         mean_length: The mean number of steps.
         success_rate: The share of episodes that reported success at any time.
@@ -66,6 +67,7 @@ class Summary:
     min: float | None
     max: float | None
     quantiles: dict[str, float | None]
+    histogram: list[int]
     worst_tenth_mean: float | None
     mean_length: float | None
     success_rate: float | None
@@ -137,6 +139,7 @@ def summarize(manifest: Manifest, cell: CellRecord, table: pa.Table, seconds: fl
         min=float(returns.min()) if known else None,
         max=float(returns.max()) if known else None,
         quantiles=dict(zip(QUANTILES, map(finite, quantiles), strict=True)),
+        histogram=histogram(returns) if known else [],
         worst_tenth_mean=worst_tenth_mean(returns) if known else None,
         mean_length=estimates["length"].mean,
         success_rate=estimates[RATES[0]].mean,

@@ -28,6 +28,7 @@ from rlgauge.executors.workspace import Parcel
 from rlgauge.metrics.measures import Measures
 from rlgauge.policies.loaded import TrainingEnv
 from rlgauge.results.manifest import ConditionRecord
+from rlgauge.runner.recipes import condition_recipe
 from rlgauge.runner.recording import recording_facts
 from rlgauge.suite.expansion import GridPoint
 from rlgauge.suite.fields import Location
@@ -101,6 +102,7 @@ class ConditionPlanner:
                 {**_common_env(same).kwargs, **kwargs} if same and _is_created(given) else kwargs
             )
         reuse = self._suite.reuse_envs
+        named_env = None if isinstance(given, Created) else given  # The checkpoint brings that.
         task, probe, noted = open_task(given, kwargs, spec.wrappers or (), reuse, spec.perturb)
         try:
             if task.kind == "jax":
@@ -126,6 +128,7 @@ class ConditionPlanner:
                 hash=key,
                 identity=identity,
                 env=task.source.name,
+                recipe=condition_recipe(spec, named_env, kwargs, self._suite, measures),
                 kwargs=plain(kwargs),
                 wrappers=list(map(str, task.wrappers)),
                 starts=str(spec.starts.resolve()) if spec.starts else None,

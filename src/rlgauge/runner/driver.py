@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from rlgauge.core.errors import EpisodeError
 from rlgauge.core.events import Progressed, Sink
@@ -30,12 +31,14 @@ class Driver:
         watch: Says when to give up.
         save: Takes each batch of rows. If it raises, the run stops.
         sink: Hears of the progress.
+        estimate: Gives a cell's mean so far, for the sink.
     """
 
     plan: Plan
     watch: FailureWatch
     save: Callable[[Cell, list[Row]], None]
     sink: Sink
+    estimate: Callable[[Cell], str] = lambda _: ""
 
     def __post_init__(self) -> None:
         self._running: dict[int, Assignment] = {}
@@ -134,13 +137,14 @@ class Driver:
             self._options_read[option] = read or self._options_read.get(option, False)
 
         failed = [row for row in report.rows if row.failure]
-        policy = next(iter(assignment.cells.values())).policy
+        first = next(iter(assignment.cells.values()))
+        counts = len(report.rows), len(failed), report.steps
         self.sink(
-            Progressed(self._policy_names[policy], len(report.rows), len(failed), report.steps)
+            Progressed(self._policy_names[first.policy], *counts, partial(self.estimate, first))
         )
         if failed and not self._retry:
-            first = min(failed, key=lambda row: row.episode)
-            raise self._error(assignment.cells[first.episode.condition], first)
+            row = min(failed, key=lambda row: row.episode)
+            raise self._error(assignment.cells[row.episode.condition], row)
 
     def _conclude(self, assignment: Assignment, ended: Ended) -> None:
         if ended.error:

@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 
 from rlgauge.core.records import Row, RunWarning
 from rlgauge.results import trajectories
-from rlgauge.results.estimates import Best
+from rlgauge.results.estimates import Best, estimate
 from rlgauge.results.folder import FolderWriter, holds_run, read_folder
 from rlgauge.results.journal import Entry
+from rlgauge.results.layout import spelled_estimate
 from rlgauge.results.manifest import CellKey, CellRecord, Manifest
 from rlgauge.results.results import Results, results_of
 from rlgauge.results.rows import RowStore, columns_of, is_null, numbers
+from rlgauge.results.summary import reported
 from rlgauge.runner.plan import Cell, Plan
 from rlgauge.runner.resume import resume
 
@@ -88,6 +90,18 @@ class Ledger:
         assert self.manifest
         folder = self._writer.folder if self._writer else None
         return results_of(self.manifest.restricted(records), self._store, True, folder)
+
+    def so_far(self, cell: Cell) -> str:
+        """Returns a cell's mean up to its first missing episode, which favours no short ones."""
+        manifest = self._plan.manifest
+        record = next(record for record in manifest.cells if manifest.key(record) == cell.key)
+        table = reported(record, self._store.table(cell.key))
+        found = estimate(
+            numbers(table, "episode_return")[is_null(table, "error")], manifest.confidence
+        )
+        where = f" on {record.condition}" * (len(manifest.conditions) > 1)
+        value = spelled_estimate(found.mean, found.ci_low, found.ci_high)
+        return "" if found.mean is None else f"{value}{where}"
 
     def succeeded(self) -> set[CellKey]:
         """Returns the cells that hold an ok episode."""

@@ -113,6 +113,10 @@ def _plan(
         hash=identify(identity, None),
         identity=identity,
         source=", ".join(f"{seat}={plan.record.source}" for seat, (plan, _) in seats.items()),
+        recipe={
+            "source": {seat: plan.record.recipe for seat, (plan, _) in seats.items()},
+            "evaluated": evaluated,
+        },
         actions="sampled" if any(r.actions == "sampled" for r in records.values()) else "greedy",
         reproducibility=weakest(*(r.reproducibility for r in records.values())),
         members=records,

@@ -12,6 +12,7 @@ from rlgauge.policies.loaded import LoadedPolicy
 from rlgauge.policies.loading import load_policy
 from rlgauge.results.manifest import PolicyRecord
 from rlgauge.runner.names import path_names
+from rlgauge.runner.recipes import policy_recipe
 from rlgauge.suite.fields import Location
 from rlgauge.suite.options import SharedOptions
 from rlgauge.suite.specs import PolicySpec
@@ -67,6 +68,7 @@ def plan_policy(
         hash=identifier(loaded.identity, spec.version, spec.name, (code, *wrappers)),
         identity=dict(loaded.identity),
         source=loaded.source,
+        recipe=policy_recipe(spec, loaded),
         side_files=dict(loaded.files),
         wrappers=wrappers,
         actions=spec.actions or "greedy",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -143,14 +143,16 @@ def changes(stored: Mapping[str, R], wanted: Mapping[str, R]) -> dict[str, str]:
         new: R = wanted[name]
         if old.hash == new.hash:
             continue
-        keys = sorted({*old.identity, *new.identity})
-        parts = [
-            _PARTS.get(k, f"`{k}`") for k in keys if old.identity.get(k) != new.identity.get(k)
-        ]
+        parts = changed_parts(old.identity, new.identity)
         found[name] = f"has changed ({', '.join(parts)})"
         if not parts and is_in_memory(new.identity):
             found[name] = "is an object in memory, which resumes only under the same `version`"
     return found
+
+
+def changed_parts(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """Names the parts in which two identities differ."""
+    return [_PARTS.get(k, f"`{k}`") for k in sorted({*old, *new}) if old.get(k) != new.get(k)]
 
 
 def _joined(
@@ -200,8 +202,8 @@ def _renaming(stored: Mapping[str, R], wanted: Mapping[str, R]) -> dict[str, str
     }
 
 
-def about_software(stored: Manifest, wanted: Manifest) -> list[RunWarning]:
-    """Warns if two runs differ in their packages or their kind of machine."""
+def software_news(stored: Manifest, wanted: Manifest) -> list[str]:
+    """Says how two runs differ in their packages and their kind of machine."""
     news = [
         f"{name} {stored.packages[name]} became {version}"
         for name, version in wanted.packages.items()
@@ -209,6 +211,12 @@ def about_software(stored: Manifest, wanted: Manifest) -> list[RunWarning]:
     ]
     if stored.machine != wanted.machine:
         news.append(f"the machine {stored.machine} became {wanted.machine}")
+    return news
+
+
+def about_software(stored: Manifest, wanted: Manifest) -> list[RunWarning]:
+    """Warns of those differences."""
+    news = software_news(stored, wanted)
     message = (
         f"Since the first episodes were stored, {listing(news, 8)}. Episodes from before and "
         "after may differ, in the last bits or by more. For rows of one origin, use a new folder."

@@ -47,7 +47,9 @@ class Session:
         ledger.begin(plan)
         self._plan, self._ledger = plan, ledger
         self._sink = Fanout([ProgressSink()] if plan.options.progress else [])
-        self._driver = Driver(plan, FailureWatch(plan, ledger.succeeded()), ledger.save, self._sink)
+        self._driver = Driver(
+            plan, FailureWatch(plan, ledger.succeeded()), ledger.save, self._sink, ledger.so_far
+        )
         self._noted: list[RunWarning] = []
         self.rounds = Rounds(plan)
         self.left = sum(len(episodes) for _, episodes in ledger.missing(plan.manifest.cells))

@@ -14,12 +14,13 @@ _SECONDS_BETWEEN_LINES = 5.0
 
 
 class ProgressSink:
-    """Shows the episodes done, the failures, the speed and the time left."""
+    """Shows the episodes done, the failures, the speed, the time left and the running estimate."""
 
     def __init__(self) -> None:
         self._bar: Progress | None = None
         self._total = self._saved = self._done = self._failed = self._steps = 0
-        self._started = self._printed = monotonic()
+        self._started = self._printed = self._estimate_due = monotonic()
+        self._about, self._has_estimated = "", False
 
     def __call__(self, event: Event) -> None:
         """Handles one event."""
@@ -29,7 +30,7 @@ class ProgressSink:
             self._done += event.episodes
             self._failed += event.failed
             self._steps += event.steps
-            self._show(event.policy)
+            self._show(event)
         elif self._bar:
             self._bar.stop()
         elif self._done:
@@ -49,23 +50,33 @@ class ProgressSink:
 
             self._bar = Progress(
                 SpinnerColumn(),
-                TextColumn("{task.fields[policy]}", markup=False),
                 BarColumn(bar_width=16),
                 TextColumn("{task.description}", markup=False),
+                TextColumn("{task.fields[policy]}", markup=False, style="bold"),
                 console=Console(stderr=True),
                 transient=True,
             )
             self._task = self._bar.add_task("starting", total=event.episodes, policy="")
             self._bar.start()
 
-    def _show(self, policy: str) -> None:
-        name = shorten(one_line(policy), 24)
+    def _show(self, event: Progressed) -> None:
+        if not self._bar and monotonic() - self._printed < _SECONDS_BETWEEN_LINES:
+            return
+        if (now := monotonic()) > self._estimate_due:
+            about = f"{shorten(event.policy, 24)} {shorten(event.estimate(), 60)}"
+            self._about = one_line(about.strip())
+            self._estimate_due = monotonic() + max(
+                0.3, 30 * (monotonic() - now) * self._has_estimated
+            )
+            self._has_estimated = True  # The first also pays for imports.
         if self._bar:
             done = self._saved + self._done
-            self._bar.update(self._task, completed=done, description=self._status(), policy=name)
-        elif monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
+            self._bar.update(
+                self._task, completed=done, description=self._status(), policy=self._about
+            )
+        else:
             self._printed = monotonic()
-            print(f"rlgauge: {self._status()} ({name})", file=sys.stderr, flush=True)
+            print(f"rlgauge: {self._status()} ({self._about})", file=sys.stderr, flush=True)
 
     def _status(self) -> str:
         elapsed = max(monotonic() - self._started, 1e-9)

@@ -24,13 +24,13 @@ class Flag:
     Attributes:
         group: Its heading in the help.
         metavar: What stands for its value there.
-        form: One value, several, KEY=VALUE pairs, or none.
+        form: One value, several, KEY=VALUE pairs, none, or one that may be left out.
         name: The flag's, if it is not the option's.
     """
 
     group: str
     metavar: str = ""
-    form: Literal["one", "many", "pairs", "switch"] = "one"
+    form: Literal["one", "many", "pairs", "switch", "optional"] = "one"
     name: str = ""
 
 

@@ -74,8 +74,8 @@ class Tracker:
                 "for each evaluation. Give its id or a factory, or set `workers` to 0."
             )
             self._chronicle.note(RunWarning("in-foreground", message))
-        # SciPy cannot be imported once Python is ending, which is when a first result may come.
-        importlib.import_module("scipy.special")
+        # SciPy and pandas need this, and it cannot be imported once Python has begun to end.
+        importlib.import_module("concurrent.futures.thread")
         atexit.register(self._at_exit)
 
     def submit(self, policy: Any, step: int) -> None:

@@ -11,7 +11,7 @@ from rlgauge.results.decisions.judging import Judge
 from rlgauge.results.decisions.records import Difference, Standing
 from rlgauge.results.decisions.samples import Field, Run
 from rlgauge.results.estimates import Best
-from rlgauge.results.layout import aligned, warning_blocks, wrapped
+from rlgauge.results.layout import aligned, as_html, warning_blocks, warning_lines, wrapped
 from rlgauge.stats.contrasts import Level
 from rlgauge.suite.decisions import CompareOptions
 
@@ -80,6 +80,10 @@ class Comparison:
         notes = "\n".join(map(wrapped, self.notes + rest))
         blocks = [wrapped(self.answer), *map(aligned, grids), notes]
         return "\n\n".join(blocks + warning_blocks(self.warnings))
+
+    def _repr_html_(self) -> str:
+        grids = wording.grids(self.comparisons, self.ranking, self.confidence, False)[0]
+        return as_html(grids, [*self.notes, *warning_lines(self.warnings)], self.answer)
 
     def __repr__(self) -> str:
         return self.to_text()

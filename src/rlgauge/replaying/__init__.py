@@ -1,0 +1,1 @@
+"""Runs a stored episode again, alone, and checks it against its row."""

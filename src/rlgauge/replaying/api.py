@@ -1,0 +1,200 @@
+"""`rlgauge.replay`."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlgauge.core.errors import EpisodeError, InputError, require
+from rlgauge.core.global_state import preserved_random_state
+from rlgauge.core.identity import plain
+from rlgauge.core.paths import user_path
+from rlgauge.core.records import Row, RunWarning
+from rlgauge.core.text import listing
+from rlgauge.executors.in_process import InProcessExecutor
+from rlgauge.executors.workspace import Parcel
+from rlgauge.replaying.picking import Pick, pick, video_stem
+from rlgauge.replaying.rebuilding import rebuilt, suite_of
+from rlgauge.replaying.results import Replay, Replayed
+from rlgauge.replaying.video import SOFTWARE_RENDERING, without_a_display, write_video
+from rlgauge.replaying.witness import Witness
+from rlgauge.results.folder import write_file
+from rlgauge.results.results import Results, as_results
+from rlgauge.results.rows import columns_of, table_of
+from rlgauge.runner.driver import Driver
+from rlgauge.runner.plan import Plan, make_plan
+from rlgauge.runner.resume import changed_parts, software_news
+from rlgauge.runner.scheduler import Scheduler
+from rlgauge.runner.stopping import FailureWatch
+from rlgauge.suite.fields import with_options
+from rlgauge.suite.replay import VIDEO_KINDS, ReplayOptions
+from rlgauge.suite.starts import Starts
+
+
+@with_options(ReplayOptions)
+def replay(run: Results | str | os.PathLike[str], **options: Any) -> Replay:
+    """Runs stored episodes again in this process, and checks each against its row.
+
+    Args:
+        run: A run folder, or results.
+        **options: One of `episode`, `worst`, `best` and `failed`; `video`, `trace` and the others
+            that docs/options.md lists.
+
+    Raises:
+        InputError: The episode cannot be made again, or cannot be drawn. The message says what to
+            give.
+    """
+    settings = ReplayOptions(**options)
+    (results,) = as_results([run])
+    groups = pick(results, settings)
+    with ExitStack() as cleanup:
+        cleanup.enter_context(preserved_random_state())
+        if settings.video:
+            for module in ("av", "PIL"):
+                require(module, "'rlgauge[video]'", "A video")
+            cleanup.enter_context(without_a_display())
+        player = _Player(results, settings, len(groups) > 1)
+        replays = [replayed for group in groups for replayed in player.play(group)]
+    return Replay(replays, list(dict.fromkeys(player.warnings)))
+
+
+class _Player:
+    def __init__(self, results: Results, options: ReplayOptions, has_several: bool) -> None:
+        self._manifest, self._folder = results._manifest, results._folder
+        self._options, self._has_several = options, has_several
+        self._plans: dict[tuple[str, str], tuple[Plan, Plan]] = {}
+        self.warnings: list[RunWarning] = []
+
+    def play(self, group: list[Pick]) -> list[Replayed]:
+        options, video = self._options, self._video_path(group)
+        with ExitStack() as spools:
+            witnesses, replays = {}, []
+            for one in group:
+                witness = spools.enter_context(closing(Witness(bool(video), bool(options.trace))))
+                witnesses[one.cell.policy] = witness
+                replays.append(self._replayed(one, witness, len(group) > 1))
+            if video and all(next(witness.frames(), None) for witness in witnesses.values()):
+                write_file(
+                    video, lambda file: write_video(witnesses, file, video.suffix[1:].lower())
+                )
+                replays = [replace(replayed, video=str(video)) for replayed in replays]
+        return replays
+
+    def _replayed(self, one: Pick, witness: Witness, is_beside_others: bool) -> Replayed:
+        options, (cell, stored) = self._options, one
+        bare, drawing = self._plans_of(one)
+        row = _run(drawing, stored, witness if options.video or options.trace else None)
+        if witness.fault:
+            raise InputError(
+                f"{cell.condition} cannot be drawn: {witness.fault}. Give as `env` one whose "
+                "`render` returns an RGB array, or save a `trace` instead. "
+                + SOFTWARE_RENDERING
+                * ("mujoco" in drawing.manifest.packages)
+            )
+        if differences := _differences(stored, row):
+            is_drawing = drawing is not bare and not _differences(stored, _run(bare, stored, None))
+            causes = ["drawing changes this environment's episodes"] if is_drawing else []
+            self.warnings.append(_mismatch(causes or list(self._causes(one, bare))))
+        trace = None
+        if options.trace:
+            trace = self._apart(
+                user_path(options.trace), [one], self._has_several or is_beside_others
+            )
+            witness.trace.seek(0)
+            write_file(trace, lambda file: shutil.copyfileobj(witness.trace, file))
+        return Replayed(
+            *(cell.policy, cell.condition, stored["episode"], stored["seed"], not differences),
+            *(row.episode_return, row.length, row.failure.reason if row.failure else None),
+            differences,
+            trace=str(trace) if trace else None,
+            exception=row.failure.exception if row.failure else None,
+        )
+
+    def _plans_of(self, one: Pick) -> tuple[Plan, Plan]:
+        """Returns a cell's plan as it was, and one whose environment is told to draw."""
+        if (names := (one.cell.policy, one.cell.condition)) not in self._plans:
+            settings = rebuilt(self._manifest, one.cell, self._folder, self._options)
+            bare = drawing = make_plan(suite_of(settings))
+            if bare.conditions[0].is_compiled and (self._options.video or self._options.trace):
+                raise InputError(
+                    "A JAX environment's steps stay on the device. Leave `video` and `trace` off."
+                )
+            if self._options.video:
+                kwargs = {**settings.get("env_kwargs", {}), "render_mode": "rgb_array"}
+                with suppress(InputError):  # It may draw without being told to.
+                    drawing = make_plan(suite_of(settings, env_kwargs=kwargs))
+            self._plans = dict(list(self._plans.items())[-3:]) | {names: (bare, drawing)}
+        return self._plans[names]
+
+    def _causes(self, one: Pick, plan: Plan) -> Iterator[str]:
+        policy = self._manifest.policies[one.cell.policy]
+        condition = self._manifest.conditions[one.cell.condition]
+        if parts := changed_parts(policy.identity, plan.policies[0].record.identity):
+            yield f"the policy has changed ({', '.join(parts)})"
+        same = dict.fromkeys(["starts", "record", "metrics"])
+        if parts := changed_parts(
+            condition.identity | same, plan.conditions[0].record.identity | same
+        ):
+            yield f"the condition has changed ({', '.join(parts)})"
+        yield from software_news(self._manifest, plan.manifest)
+        if str(one.row["error"]).startswith(("The worker died", "The episode hung")):
+            yield "the failure was its worker's, as from a lack of memory"
+
+    def _video_path(self, group: list[Pick]) -> Path | None:
+        if not (given := self._options.video):
+            return None
+        if given not in VIDEO_KINDS:
+            return self._apart(user_path(given), group, self._has_several)
+        if not self._folder:
+            raise InputError("These results have no folder. Give `video` as a .mp4 or .gif file.")
+        return self._folder / video_stem(self._manifest, group).with_suffix(f".{given}")
+
+    def _apart(self, path: Path, group: list[Pick], has_several: bool) -> Path:
+        own = video_stem(self._manifest, group).name
+        return path.with_stem(f"{path.stem}-{own}") if has_several else path
+
+
+def _run(plan: Plan, stored: dict[str, Any], witness: Witness | None) -> Row:
+    """Runs one episode under its own number, on which its row in a fixed batch depends."""
+    number, rows = stored["episode"], list[Row]()
+    own = np.array(stored["seed"], np.int64), np.array(stored["reset_options"], object)
+    starts = Starts(np.broadcast_to(own[0], number + 1), np.broadcast_to(own[1], number + 1))
+    cell = replace(plan.cells[0], starts=starts, numbers=range(number, number + 1))
+    condition = replace(plan.conditions[0].condition, observer=witness)
+    plan = replace(
+        plan, cells=[cell], conditions=[replace(plan.conditions[0], parcel=Parcel(condition))]
+    )
+    driver = Driver(plan, FailureWatch(plan, ()), lambda _, new: rows.extend(new), lambda _: None)
+    with closing(InProcessExecutor()) as executor, suppress(EpisodeError):
+        driver.run(executor, Scheduler(plan, [(cell, np.array([number]))], 1))
+    return rows[0]
+
+
+def _differences(stored: dict[str, Any], row: Row) -> dict[str, list[Any]]:
+    (new,) = table_of([columns_of([row])]).to_pylist()
+    # By their spelling, which tells every two floats apart and lets NaN equal itself.
+    return {
+        name: plain([stored.get(name), value])
+        for name, value in new.items()
+        if name != "agents" and repr(stored.get(name)) != repr(value)
+    } | ({"agents": plain([_seats(stored), _seats(new)])} if _seats(stored) != _seats(new) else {})
+
+
+def _seats(row: dict[str, Any]) -> list[Any]:
+    return [[s["agent"], s["episode_return"], s["length"]] for s in row["agents"] or ()]
+
+
+def _mismatch(causes: list[str]) -> RunWarning:
+    unknown = (
+        "Nothing that the run recorded has changed, so the episode depends on something besides "
+        "its seed, or on a file that its code loads. `rlgauge check` looks for that."
+    )
+    known = f"The likely cause is that {listing(causes, 8)}. Restore that to get the same episode."
+    return RunWarning(
+        "replay-differs", f"A replay differs from its row. {known if causes else unknown}"
+    )

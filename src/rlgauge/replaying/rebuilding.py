@@ -1,0 +1,136 @@
+"""From a run folder's recipes back to a suite. Code that only the folder names needs `trust`."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from rlgauge.core.errors import InputError
+from rlgauge.core.identity import is_in_memory
+from rlgauge.core.references import is_reference
+from rlgauge.core.text import shorten
+from rlgauge.results.manifest import CellRecord, Manifest
+from rlgauge.suite.replay import ReplayOptions
+from rlgauge.suite.specs import Suite
+from rlgauge.training.keeping import Shelf
+
+_POLICY_KEYS = (
+    *("source", "wrappers", "normalizer", "side_files", "actions", "frame_stack", "masks"),
+    *("outputs", "device", "batch_width", "evaluated"),
+)
+_CONDITION_KEYS = (
+    *("env", "env_kwargs", "wrappers", "perturb", "reset_options", "max_steps", "reuse_envs"),
+    *("batch_width", "gamma", "success_key", "metrics"),
+)
+_BUILT_IN_ENVS = ("envpool:", "gymnax:", "brax:", "playground:", "pettingzoo:")
+_OWN_WRAPPERS = ("rlgauge.wrappers:", "rlgauge.wrappers.common:", "rlgauge.wrappers.atari:")
+#: By the recipe's key, the option that stands in for it.
+_POLICY_OPTIONS = {"source": "source", "wrappers": "policy_wrappers", "normalizer": "normalizer"}
+_CONDITION_OPTIONS = {key: key for key in ("env", "env_kwargs", "wrappers", "reset_options")}
+
+
+def rebuilt(
+    manifest: Manifest, cell: CellRecord, folder: Path | None, options: ReplayOptions
+) -> dict[str, Any]:
+    """Returns the settings of a suite with one cell."""
+    # Only the known keys, so that an edited folder cannot set `trust` or `out`.
+    policy = _known(manifest.policies[cell.policy].recipe, _POLICY_KEYS)
+    condition = _known(manifest.conditions[cell.condition].recipe, _CONDITION_KEYS)
+    if folder and (kept := Shelf(folder, 0).path(cell.policy)):
+        normalizer = next(kept.parent.glob("*_vecnormalize.pkl"), None)
+        policy |= {"source": str(kept), "normalizer": normalizer, "side_files": None}
+    metrics = condition.get("metrics")
+    condition["metrics"] = {  # They change no step, so the episode can do without them.
+        name: metric
+        for name, metric in (metrics.items() if isinstance(metrics, dict) else ())
+        if not is_in_memory(metric)
+        and (options.trust or name in manifest.conditions[cell.condition].info_metrics)
+        and (options.trust or _is_reducer(metric))
+    }
+    for recipe, stand_ins, name in [
+        (policy, _POLICY_OPTIONS, cell.policy),
+        (condition, _CONDITION_OPTIONS, cell.condition),
+    ]:
+        for key, option in stand_ins.items():
+            if option in options.model_fields_set:
+                recipe[key] = getattr(options, option)
+            elif key in recipe:
+                recipe[key] = _restored(recipe[key], key, option, name, options.trust)
+    return {**condition, "policies": [policy | {"name": cell.policy}], "trust": options.trust}
+
+
+def names_code(manifest: Manifest, cell: CellRecord) -> bool:
+    """Whether replaying a cell needs `trust`."""
+    recipes = manifest.policies[cell.policy].recipe, manifest.conditions[cell.condition].recipe
+    parts = (part for recipe in recipes for part in recipe.items())
+    return bool(manifest.settings.get("trust")) or any(
+        next(_code_in(value, key), None) for key, value in parts if not is_in_memory(value)
+    )
+
+
+def suite_of(settings: Mapping[str, Any], **changes: Any) -> Suite:
+    """Returns the suite, to be run in this process without a second try."""
+    return Suite(**{**settings, **changes}, episodes=1, on_error="raise")
+
+
+def _known(recipe: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: value for key, value in recipe.items() if key in keys}
+
+
+def _is_reducer(metric: Any) -> bool:
+    return isinstance(metric, str) and metric.endswith((":sum", ":mean", ":min", ":max", ":last"))
+
+
+def _restored(value: Any, key: str, option: str, name: str, trust: bool) -> Any:
+    if is_in_memory(value) or any({"array", "sha256"} == set(part) for part in _mappings(value)):
+        raise InputError(
+            f"The {key} of {name} lived only in memory, so the run folder cannot make it again. "
+            f"Give it as `{option}`: the object itself, or on the command line a file or "
+            "file.py:object."
+        )
+    if not trust and (code := next(_code_in(value, key), None)):
+        raise InputError(
+            f"Replaying runs {shorten(code)}, which the run folder names. If you trust the folder, "
+            f"set `trust`. Or name it yourself, as `{option}`."
+        )
+    return _with_floats(value)
+
+
+def _code_in(value: Any, key: str) -> Iterator[str]:
+    """Yields what would be imported. Anything of an unexpected form counts as code."""
+    if key == "wrappers":
+        for item in value if isinstance(value, list) else [value]:
+            names = map(str, item) if isinstance(item, dict) else [str(item)]
+            yield from (n for n in names if not _is_own_wrapper(n))
+    elif key == "env":
+        is_id = isinstance(value, str) and (":" not in value or value.startswith(_BUILT_IN_ENVS))
+        yield from [] if is_id else [str(value)]
+    elif key == "source" and isinstance(value, dict):
+        for member in value.values():
+            parts = member.items() if isinstance(member, dict) else [("source", member)]
+            yield from (code for part, own in parts for code in _code_in(own, part))
+    elif key == "source" and (not isinstance(value, str) or is_reference(value) or "://" in value):
+        yield str(value)
+
+
+def _is_own_wrapper(name: str) -> bool:
+    return name.startswith(_OWN_WRAPPERS) and name.partition(":")[2].partition("(")[0].isalnum()
+
+
+def _mappings(value: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(value, dict):
+        yield value
+    for item in (
+        value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    ):
+        yield from _mappings(item)
+
+
+def _with_floats(value: Any) -> Any:
+    """Undoes the way in which infinity is stored."""
+    if isinstance(value, list):
+        return list(map(_with_floats, value))
+    if not isinstance(value, dict):
+        return value
+    if list(value) == ["float"] and value["float"] in ("inf", "-inf", "nan"):
+        return float(value["float"])
+    return {key: _with_floats(item) for key, item in value.items()}

@@ -1,0 +1,102 @@
+"""All that a report is made of, worked out once."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from rlgauge.aggregates.api import aggregate
+from rlgauge.aggregates.results import Aggregates
+from rlgauge.core.errors import InputError
+from rlgauge.core.paths import user_path
+from rlgauge.core.records import RunWarning
+from rlgauge.offline import stored
+from rlgauge.offline.results import OfflineResults
+from rlgauge.results.decisions.comparison import Comparison
+from rlgauge.results.decisions.samples import Field
+from rlgauge.results.folder import holds_run
+from rlgauge.results.results import Results, as_results
+from rlgauge.stats.contrasts import Level
+
+
+@dataclass(frozen=True)
+class Material:
+    """Episodes, estimates from logs and aggregates, any of which may be absent."""
+
+    results: Results | None
+    offline: list[stored.Stored]
+    folder: Path | None = None
+    given: Aggregates | None = None
+
+    @classmethod
+    def of(cls, source: Any) -> Self:
+        """Reads a folder, or takes what `evaluate`, `estimate` or `aggregate` returned."""
+        if isinstance(source, Aggregates):
+            return cls(None, [], given=source)
+        if isinstance(source, OfflineResults):
+            return cls(None, [stored.Stored(source)])
+        offline = []
+        if isinstance(source, str | os.PathLike):
+            offline = stored.read(folder := user_path(source))
+            if offline and not holds_run(folder):
+                return cls(None, offline, folder)
+        (results,) = as_results([source])
+        return cls(results, offline, results._folder)
+
+    @cached_property
+    def metric(self) -> tuple[str, bool]:
+        """What the run chose by, if any episode has shown it, and whether less of it is better."""
+        settings = self.results._manifest.settings if self.results else {}
+        with suppress(InputError):
+            metric = str(settings.get("stop_metric", "return"))
+            if self.results and Field([self.results._run()], metric).samples:
+                return metric, bool(settings.get("minimize"))
+        return "return", False
+
+    @cached_property
+    def field(self) -> Field:
+        """That metric's values."""
+        assert self.results
+        return Field([self.results._run()], self.metric[0])
+
+    @cached_property
+    def level(self) -> Level:
+        """That of a single interval."""
+        assert self.results
+        manifest = self.results._manifest
+        return Level(manifest.confidence, bounds=self.field.bounds(manifest.bounds))
+
+    @cached_property
+    def comparison(self) -> Comparison | None:
+        """The comparison, if two policies have values on a common condition."""
+        with suppress(InputError):
+            if self.results and not self.results.cross_play:
+                return self.results.compare(metric=self.metric[0], minimize=self.metric[1])
+        return None
+
+    @cached_property
+    def policies(self) -> list[str]:
+        """The policies that have values, the best first."""
+        ranked = [row.policy for row in self.comparison.ranking] if self.comparison else []
+        return list(dict.fromkeys([*ranked, *(policy for policy, _ in self.field.samples)]))
+
+    @cached_property
+    def aggregates(self) -> Aggregates | None:
+        """The aggregates, if the labels name several training runs."""
+        policies = self.results._manifest.policies.values() if self.results else ()
+        runs = {(policy.algorithm, policy.run) for policy in policies}
+        with suppress(InputError):
+            if len(runs) > len({algorithm for algorithm, _ in runs}):
+                return aggregate(self.results, resamples=10_000)
+        return self.given
+
+    @cached_property
+    def warnings(self) -> list[RunWarning]:
+        """Those of every part. Of a kind that the run itself has, only the run's."""
+        own = self.results.warnings if self.results else []
+        parts = [self.comparison, self.aggregates, *(entry.results for entry in self.offline)]
+        codes = {warning.code for warning in own}
+        others = (w for part in parts if part for w in part.warnings if w.code not in codes)
+        return list(dict.fromkeys([*own, *others]))

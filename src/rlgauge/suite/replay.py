@@ -1,0 +1,97 @@
+"""The options of `replay`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from rlgauge.suite.fields import (
+    CodeList,
+    Count,
+    Flag,
+    Keywords,
+    Name,
+    Names,
+    NormalizerChoice,
+    Settings,
+    Whole,
+)
+
+VIDEO_KINDS = ("mp4", "gif")
+_WHICH, _OUTPUT, _MISSING = "Episodes", "Output", "What the folder cannot make again"
+
+
+def _video(value: Any) -> Any:
+    text = "mp4" if value is True else os.fspath(value) if isinstance(value, os.PathLike) else value
+    if text and str(text).lower().rpartition(".")[2] not in VIDEO_KINDS:
+        raise ValueError(
+            f"It should be mp4, gif, or a file that ends in one of them, not {text!r}."
+        )
+    return (text.lower() if text and text.lower() in VIDEO_KINDS else text) or None
+
+
+class ReplayOptions(Settings):
+    """Which episodes to run again, and what to keep of them."""
+
+    episode: Annotated[Annotated[Whole, Field(ge=0)] | None, Flag(_WHICH, "K")] = None
+    """The episode with this number."""
+
+    worst: Annotated[Count | None, Flag(_WHICH, "N")] = None
+    """Those with the lowest returns."""
+
+    best: Annotated[Count | None, Flag(_WHICH, "N")] = None
+    """Those with the highest."""
+
+    failed: Annotated[bool, Flag(_WHICH, form="switch")] = False
+    """Those that failed, up to 20."""
+
+    policy: Annotated[Names, Flag(_WHICH, "NAME", "many")] = []
+    """Whose episodes. With several, the first one's are chosen, and all are shown side by side."""
+
+    condition: Annotated[Name | None, Flag(_WHICH, "NAME")] = None
+    """On which condition."""
+
+    video: Annotated[str | None, BeforeValidator(_video), Flag(_OUTPUT, "FILE", "optional")] = None
+    """Film it, to a .mp4 or .gif file. Alone, or as mp4 or gif, into the run's `videos`."""
+
+    trace: Annotated[Path | None, Flag(_OUTPUT, "FILE")] = None
+    """Write the reset and each step as a line of JSON."""
+
+    trust: Annotated[bool, Flag(_MISSING, form="switch")] = False
+    """Run the code that the folder names, and that in its checkpoints."""
+
+    source: Annotated[Any, Flag(_MISSING, "POLICY")] = None
+    """The policy, if it lived only in memory or has moved."""
+
+    normalizer: Annotated[NormalizerChoice, Flag(_MISSING, "FILE|none")] = None
+    """Likewise, its normalizer."""
+
+    policy_wrappers: Annotated[CodeList, Flag(_MISSING, "CODE", "many")] = []
+    """Likewise, its wrappers."""
+
+    env: Annotated[Any, Flag(_MISSING, "ENV")] = None
+    """Likewise, the environment."""
+
+    env_kwargs: Annotated[Keywords, Flag(_MISSING, "KEY=VALUE", "pairs")] = {}
+    """Likewise, all of its arguments."""
+
+    wrappers: Annotated[CodeList, Flag(_MISSING, "CODE", "many")] = []
+    """Likewise, its wrappers."""
+
+    reset_options: Annotated[Keywords, Flag(_MISSING, "KEY=VALUE", "pairs")] = {}
+    """Likewise, the options for every `reset`."""
+
+    @model_validator(mode="after")
+    def _check_choice(self) -> Self:
+        if sum([self.episode is not None, bool(self.worst), bool(self.best), self.failed]) != 1:
+            raise ValueError(
+                "Say which episodes, with one of `episode`, `worst`, `best`, `failed`."
+            )
+        if len(set(self.policy)) < len(self.policy) or (
+            len(self.policy) > 1 and self.source is not None
+        ):
+            raise ValueError("Name each `policy` once, and only one together with `source`.")
+        if self.trace and self.trace.suffix != ".jsonl":
+            raise ValueError("A `trace` is JSON Lines. Give a file that ends in .jsonl.")
+        return self
