@@ -22,9 +22,11 @@ def theme(text: str, lines: str, accent: str) -> dict[str, Any]:
         "font": _FONT,
         "view": {"stroke": None},
         "axis": {**labels, "gridColor": lines, "domainColor": lines, "tickColor": lines},
-        "legend": labels,
+        "axisQuantitative": {"tickCount": 7},
+        "legend": {**labels, "symbolOpacity": 1},
         "header": labels,
         "mark": {"color": accent, "aria": False},
+        "rule": {"color": accent},
         "text": {"color": text},
         "range": {"category": [accent, *COLOURS[1:]]},
     }

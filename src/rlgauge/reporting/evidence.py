@@ -29,8 +29,12 @@ def _command(material: Material, pick: Pick, *more: str) -> Code:
     assert material.results
     manifest, (cell, row) = material.results._manifest, pick
     words = ["rlgauge", "replay", str(material.folder or "DIR"), "--episode", str(row["episode"])]
-    words += [f"--policy={cell.policy}"] * (len(manifest.policies) > 1)
-    words += [f"--condition={cell.condition}"] * (len(manifest.conditions) > 1)
+    for kind, name, count in [
+        ("policy", cell.policy, len(manifest.policies)),
+        ("condition", cell.condition, len(manifest.conditions)),
+    ]:
+        if count > 1:
+            words += [f"--{kind}={name}"] if name.startswith("-") else [f"--{kind}", name]
     words += ["--trust"] * names_code(manifest, cell)
     return Code(one_line(shlex.join([*words, *more])))
 
@@ -62,7 +66,7 @@ def worst(material: Material) -> Iterator[Section]:
     }
     room, left_out = _VIDEO_BYTES, 0
     files = sorted((material.folder / VIDEOS).glob("*")) if material.folder else []
-    for file in sorted(files, key=lambda file: file.stem not in captions):
+    for file in sorted(files, key=lambda file: [*captions, file.stem].index(file.stem)):
         if file.suffix not in _TYPES or file.is_symlink() or not file.is_file():
             continue
         if (size := file.stat().st_size) > room:

@@ -94,7 +94,7 @@ def boxes(title: str, rows: Rows, axis: str) -> Chart:
 
 def histograms(title: str, rows: Rows, axis: str) -> Chart:
     """The `episodes` from `from` to `to`, in a panel for each `name`."""
-    count = len({row["name"] for row in rows})
+    count = len(names := _names("name", rows)["scale"]["domain"])
     header = {"labelAngle": 0, "labelAlign": "left"} if count > 1 else {"labels": False}
     encoding = {
         "x": _number("from", axis, bin={"binned": True}, axis={"tickCount": 8, "format": ",~r"}),
@@ -104,7 +104,7 @@ def histograms(title: str, rows: Rows, axis: str) -> Chart:
             "type": "quantitative",
             "axis": {"tickCount": 3, "tickMinStep": 1},
         },
-        "row": {"field": "name", "title": None, "sort": None, "header": header},
+        "row": {"field": "name", "title": None, "sort": names, "header": header},
         "tooltip": _tips(rows),
     }
     height = 200 if count == 1 else 70
@@ -129,7 +129,7 @@ def curves(title: str, rows: Rows, axes: tuple[str, str], stepped: bool = False)
     point = {"type": "point", "filled": True, "size": 45 if len(rows) < 60 * count else 14}
     layers = [
         {
-            "mark": {"type": "area", "opacity": 0.18, **form},
+            "mark": {"type": "area", "opacity": 0.2 if count < 4 else 0.08, **form},
             "encoding": {"y": _number("low", axes[1]), "y2": {"field": "high"}},
         },
         {"mark": {"type": "line", "strokeWidth": 2, **form}, "encoding": value},
@@ -168,6 +168,6 @@ def heat_map(title: str, rows: Rows, legend: str, across: str | None = None) -> 
 
 
 def panels(title: str, charts: Sequence[Chart], width: int) -> Chart:
-    """Several charts, two to a row."""
+    """Three or four charts, two to a row."""
     parts = [{**chart.spec, "width": width} for chart in charts]
-    return Chart(title, {"concat": parts, "columns": 2, "spacing": 32})
+    return Chart(title, {"vconcat": [{"hconcat": parts[at : at + 2]} for at in (0, 2)]})

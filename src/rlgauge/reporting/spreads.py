@@ -168,7 +168,7 @@ def cells(material: Material) -> Iterator[Section]:
         and name != "length"
         and (name != "discounted_return" or gammas[s.condition] < 1)
     )
-    is_long = len(summaries) > 12
+    is_long = len(summaries) > 24
     notes = ["* Incomplete: episodes have failed or not run."] * any(
         s.incomplete for s in summaries
     )
