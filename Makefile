@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test quick lint format docs check-install benchmarks setup
+.PHONY: demo test quick lint format docs fuzz check-install benchmarks setup
 
 demo: .venv/.core
 	$(BIN)/rlgauge run examples/acrobot/ppo.zip random --env Acrobot-v1 --out runs/demo --replace
@@ -27,11 +27,15 @@ format: setup
 docs: setup
 	$(BIN)/python docs/generate.py
 
+fuzz: setup
+	$(BIN)/python -m fuzz
+
 check-install: setup
 	bash .ci/check-install
 
 benchmarks: setup .venv/rliable
 	$(BIN)/python -m benchmarks.throughput
+	$(BIN)/python -m benchmarks.small_jobs
 	$(BIN)/python -m benchmarks.simulators
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.offline

@@ -4,18 +4,24 @@ import argparse
 import itertools
 import subprocess
 import sys
+import tempfile
 import time
 import warnings
+from concurrent.futures import wait
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from threading import BrokenBarrierError
 
 import gymnasium as gym
 import numpy as np
 import psutil
 from gymnasium.envs.registration import load_env_creator
-from loky import ProcessPoolExecutor
+from loky import get_reusable_executor
+from loky.backend import get_context
 
 import rlgauge
+from rlgauge.core.global_state import ONE_THREAD
 from rlgauge.environments.mujoco_log import quiet_mujoco
 
 WORKERS = 2
@@ -29,12 +35,10 @@ class Agent:
     zoo_env: str
     env: str
     network: dict
-    in_torch: bool = False
 
     @property
     def label(self):
-        kind = "torch module" if self.in_torch else self.algorithm
-        return f"{kind} {'x'.join(map(str, self.network['net_arch']))}, {self.env}"
+        return f"{self.algorithm} {'x'.join(map(str, self.network['net_arch']))}, {self.env}"
 
     def path(self, zoo):
         return zoo / self.algorithm.lower() / f"{self.zoo_env}_1" / f"{self.zoo_env}.zip"
@@ -77,6 +81,15 @@ def timed(function, *args, **kwargs):
     started = time.perf_counter()
     result = function(*args, **kwargs)
     return result, time.perf_counter() - started
+
+
+def rlgauge_rate(policy, env_id, episodes):
+    """Steps a second over a whole call, with workers and a run folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        results, seconds = timed(
+            rlgauge.evaluate, policy, env_id, episodes=episodes, workers=WORKERS, out=folder
+        )
+    return total_steps(results) / seconds
 
 
 def watched(*arguments):
@@ -127,9 +140,7 @@ def record_actions(policy, env_id, episodes):
     return recordings
 
 
-def _replay(env_id, recordings, start, seconds):
-    env = make(env_id)
-    time.sleep(max(0.0, start - time.time()))
+def _replay(env, recordings, seconds):
     step, steps, started = env.step, 0, time.perf_counter()
     for seed, actions in itertools.cycle(recordings):
         env.reset(seed=seed)
@@ -143,10 +154,34 @@ def _replay(env_id, recordings, start, seconds):
 
 def env_only_limit(env_id, recordings, seconds):
     """Steps a second when each worker replays actions through one `gym.make` instance."""
-    with ProcessPoolExecutor(WORKERS) as pool:
-        start = time.time() + 2  # By then both have started, so that they run side by side.
-        rates = [pool.submit(_replay, env_id, recordings, start, seconds) for _ in range(WORKERS)]
-        return sum(rate.result() for rate in rates)
+    return side_by_side(lambda: partial(_replay, make(env_id), recordings), seconds)
+
+
+def _measure(prepare, seconds, barrier):
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            rate = prepare()
+            barrier.wait()
+            return rate(seconds)
+    except BaseException:
+        barrier.abort()
+        raise
+
+
+def side_by_side(prepare, seconds):
+    """Adds up the rates of one process for each worker, which start timing together.
+
+    Each calls `prepare`, and then what that returns with the seconds to run for.
+    """
+    pool = get_reusable_executor(WORKERS, timeout=600, env=ONE_THREAD)
+    with get_context("loky").Manager() as manager:
+        barrier = manager.Barrier(WORKERS)
+        rates = [pool.submit(_measure, prepare, seconds, barrier) for _ in range(WORKERS)]
+        wait(rates)
+        return sum(
+            r.result()
+            for r in sorted(rates, key=lambda r: isinstance(r.exception(), BrokenBarrierError))
+        )
 
 
 def print_table(header, rows):

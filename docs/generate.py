@@ -1,7 +1,10 @@
 """Writes the pages that are made from the declaration of the options. Run it with `make docs`."""
 
+import inspect
+import re
 from pathlib import Path
 
+from rlgauge.cli.app import COMMANDS
 from rlgauge.cli.flags import flags_of, spelled
 from rlgauge.suite.decisions import AggregateOptions, CompareOptions
 from rlgauge.suite.offline import OfflineOptions
@@ -70,9 +73,32 @@ def options_page():
     return "\n".join(lines) + "\n"
 
 
+def commands_page():
+    """Returns the text of commands.md."""
+    lines = [
+        "<!-- Made by docs/generate.py from src/rlgauge/cli. -->",
+        "# Commands",
+        "",
+        "Their other flags are [the options](options.md). `--help` lists both, and there are",
+        "[exit codes](results.md#errors-and-exit-codes) for scripts.",
+    ]
+    for command in COMMANDS:
+        summary, _, arguments = inspect.getdoc(command).partition("\n\nArgs:\n")
+        parameters, rows = inspect.signature(command).parameters, []
+        for name, text in re.findall(r"^    (\w+): (.*(?:\n        .*)*)", arguments, re.M):
+            if parameter := parameters.get(name):
+                is_flag = parameter.kind == parameter.KEYWORD_ONLY
+                usage = f"--{name.replace('_', '-')}" if is_flag else name.upper()
+                usage += "..." * (parameter.kind == parameter.VAR_POSITIONAL)
+                rows.append(f"| `{usage}` | {' '.join(text.split())} |")
+        lines += ["", f"## rlgauge {command.__name__}", "", summary.replace("<", "\\<")]
+        lines += ["", "| Argument | Meaning |", "| --- | --- |", *rows] * bool(rows)
+    return "\n".join(lines) + "\n"
+
+
 def pages():
     """Returns each generated file's text by its path."""
-    return {FOLDER / "options.md": options_page()}
+    return {FOLDER / "options.md": options_page(), FOLDER / "commands.md": commands_page()}
 
 
 if __name__ == "__main__":

@@ -160,3 +160,33 @@ def test_the_command_and_its_formats(cli, written):
     markdown = cli("aggregate", path, "--format", "markdown", "--full")
     assert r"| a_b&amp;\\c\| | 4 |" in markdown.out
     assert "few-runs" in markdown.err
+
+
+def test_a_seed_is_a_training_run_unless_each_episode_has_its_own(written):
+    runs = written("seed,episode,return\n1,0,1\n1,1,3\n2,0,5\n2,1,7")
+    assert by_metric(aggregate(runs))["mean"].runs == 2
+    episodes = written("policy,seed,episode,return\na,11,0,1\na,25,1,3\nb,11,0,5\nb,25,1,7")
+    means = [(r.algorithm, r.value, r.runs) for r in aggregate(episodes).aggregates]
+    assert means[1::4] == [("a", 2, 1), ("b", 6, 1)]
+
+
+def test_a_data_frames_index_is_read_if_named_and_ignored_if_saved(written):
+    import pandas
+
+    frame, expected = pandas.read_csv(written(WIDE[0])), aggregate(written(LONG)).aggregates
+    assert aggregate(frame.set_index(["Algorithm", "Run"])).aggregates == expected
+    twice = pandas.read_csv(written(frame.to_csv()))
+    assert aggregate(written(twice.to_csv())).aggregates == expected
+
+
+def test_guesses_about_a_tables_layout_are_stated(written):
+    assert "each row" in message(aggregate(written("algorithm,score\na,1\na,2")), "table-assumed")
+    wide = written("algorithm,run,x,y,mean\na,0,1,3,2\na,1,2,4,3")
+    assert "x and y are not used" in message(aggregate(wide), "table-assumed")
+    assert "table-assumed" not in codes(aggregate(written(LONG)))
+
+
+def test_a_curve_is_of_all_runs_when_they_log_at_different_steps(written):
+    table = "run,step,score\n0,10,0\n0,20,2\n0,30,4\n1,11,100\n1,21,102\n1,31,104"
+    curve = [(p.step, p.value) for p in aggregate(written(table)).curves if p.metric == "mean"]
+    assert curve == [(11, 50), (20, 51), (21, 52), (30, 53)]

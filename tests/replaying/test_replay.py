@@ -177,3 +177,9 @@ def test_what_cannot_be_replayed_says_what_to_pass(policy, options, words):
     results = rlgauge.evaluate(policy, f"{ENVS}:Count", episodes=2)
     with pytest.raises(rlgauge.InputError, match=words):
         rlgauge.replay(results, trust=True, **options)
+
+
+def test_a_tuple_in_the_arguments_comes_back_as_one(tmp_path):
+    options = {"env_kwargs": {"bad": (1.0, 7)}, "seeds": [7, 8], "on_error": "record"}
+    rlgauge.evaluate(f"{ENVS}:plays(value=1)", f"{ENVS}:Lottery", out=tmp_path, **options)
+    assert rlgauge.replay(tmp_path, failed=True, trust=True).matches

@@ -166,3 +166,8 @@ def test_in_a_notebook():
         assert ">&lt;i&gt;</td>" in shown._repr_html_()
     assert results.to_pandas()["episode_return"].tolist() == [3] * 4
     assert results.to_pandas("summary")["mean"].tolist() == [3, 3]
+
+
+def test_a_stored_runs_gates_are_in_its_report(tmp_path):
+    rlgauge.evaluate(players(a=0), LOTTERY, min_mean=5, out=tmp_path)
+    assert "MISSED min_mean for a" in rlgauge.report(tmp_path).read_text("utf-8")

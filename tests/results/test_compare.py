@@ -236,3 +236,10 @@ class TestGates:
         with pytest.raises(rlgauge.InputError, match="neither a run folder"):
             rlgauge.evaluate("random", "CartPole-v1", no_worse_than="old", out=tmp_path / "run")
         assert not (tmp_path / "run").exists()
+
+
+def test_a_baseline_on_another_environment_passes_no_gate(tmp_path):
+    rlgauge.evaluate("random", "MountainCar-v0", episodes=3, out=tmp_path)
+    (gate,) = rlgauge.evaluate("random", "CartPole-v1", episodes=3, no_worse_than=tmp_path).gates
+    assert (gate.passed, gate.value) == (False, None)
+    assert "MountainCar-v0" in gate.reason

@@ -114,3 +114,16 @@ def test_confirming_without_a_race():
 def test_what_cannot_be_decided_is_refused(options, words):
     with pytest.raises(rlgauge.InputError, match=words):
         race(**options)
+
+
+def test_a_race_between_equivalents_ends_in_a_tie_that_compare_repeats():
+    results = race({"a": 0, "b": 0.01}, margin=1, confirm=0)
+    assert {results.winner.policy, *results.winner.tied_with} == {"a", "b"}
+    assert results.compare().comparisons[0].verdict == "equivalent"
+
+
+def test_compare_goes_by_what_the_run_chose_by():
+    results = race({"a": 0, "b": 5}, minimize=True, confirm=0)
+    assert results.compare().best.policy == results.winner.policy == "a"
+    assert results.compare(minimize=False).best.policy == "b"
+    assert results.compare(metric="success").best.policy == "b"

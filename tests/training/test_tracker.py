@@ -286,3 +286,26 @@ class TestOnRay:
     def test_the_same_rows(self, connected_ray):
         there = track([1, 2], executor="ray", workers=1)
         assert there.results.episodes.equals(track([1, 2]).results.episodes)
+
+
+def test_what_a_restart_abandoned_counts_for_no_advice_or_aggregate(tmp_path):
+    track(range(0, 120, 10), out=tmp_path, confirm=0)
+    assert rlgauge.load(tmp_path).advice.state == "improving"
+    track([500], first=3, out=tmp_path, confirm=0)
+    assert "it takes 8 evaluations" in rlgauge.load(tmp_path).advice.reason
+    assert rlgauge.aggregate(tmp_path).aggregates[0].value == pytest.approx(500, abs=1)
+
+
+def test_a_cleared_target_outlives_a_restart(tmp_path):
+    track([0, 9], out=tmp_path, target=5, confirm=0)
+    assert "at step 2" in track([], out=tmp_path, target=5, confirm=0).stop_reason
+    assert not track([], out=tmp_path, target=50, confirm=0).should_stop
+
+
+def test_snapshots_that_an_error_left_waiting_are_reported():
+    with suppress(ZeroDivisionError), rlgauge.Tracker(LOTTERY, episodes=10**5) as tracker:
+        for step in (1, 2, 3):
+            tracker.submit(envs.plays(0), step)
+        raise ZeroDivisionError
+    assert tracker.skipped == [2, 3]
+    assert "2 and 3" in message(tracker, "snapshots-skipped")

@@ -30,6 +30,17 @@ def write(folder, step, whole=True, normalizer=True):
         ("ppo_100k_seed", 100_000),
         ("7_model", 7),
         ("CartPole-v1", None),
+        ("a2c_final", None),
+        ("td3", None),
+        ("td3_5000", 5000),
+        ("model500", 500),
+        ("model.500", 500),
+        ("ppo_100_000", 100_000),
+        ("ppo_1e6", 1_000_000),
+        ("ppo_4000_seed3", 4000),
+        ("ppo_4000_seed_3", 4000),
+        ("ppo_4000_reward_25.3", 4000),
+        ("ppo_1000_steps_2", 1000),
     ],
 )
 def test_the_step_is_read_from_the_name(name, step):

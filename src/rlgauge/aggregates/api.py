@@ -159,17 +159,24 @@ def _on_common_tasks(rows: list[Score]) -> tuple[list[Score], list[str], list[Ru
 
 
 def _curves(rows: list[Score], tasks: list[str], bootstrap: _Bootstrap) -> Iterator[CurvePoint]:
-    """Yields the metrics at each step at which an algorithm has a score on every task."""
-    by_step = defaultdict(list)
-    for row in rows:
-        if row.step is not None:
-            by_step[row.algorithm, row.step].append(row)
-    for (name, step), found in sorted(by_step.items()):
-        if len({row.task for row in found}) == len(tasks):
-            for metric, ends in bootstrap.metrics(
-                name, _strata(found, tasks), bootstrap.few
-            ).items():
-                yield CurvePoint(name, step, metric, *ends)
+    """Yields the metrics at the steps that all of an algorithm's runs have reached.
+
+    Each run counts with its latest score, or the curve would jump between sets of runs.
+    """
+    timed = sorted((row for row in rows if row.step is not None), key=lambda row: row.step or 0)
+    for name in sorted({row.algorithm for row in timed}):
+        own = [row for row in timed if row.algorithm == name]
+        last = {row[:3]: row.step or 0 for row in own}
+        if len({task for _, task, _ in last}) < len(tasks):
+            continue
+        end = min(last.values())
+        latest: dict[object, Score] = {}
+        for step, group in itertools.groupby(own, lambda row: row.step or 0):
+            latest |= {row[:3]: row for row in group}
+            if step <= end and len(latest) == len(last):
+                strata = _strata(list(latest.values()), tasks)
+                for metric, ends in bootstrap.metrics(name, strata, bootstrap.few).items():
+                    yield CurvePoint(name, step, metric, *ends)
 
 
 def _doubts(

@@ -21,7 +21,7 @@ from rlgauge.results.decisions.samples import sample_of
 from rlgauge.results.results import Results, as_results, labelled
 
 _ROLES = {
-    "algorithm": ("algorithm", "algo", "method", "agent"),
+    "algorithm": ("algorithm", "algo", "method", "agent", "policy"),
     "task": ("task", "game", "env", "environment", "env_id", "condition"),
     "run": ("run", "run_id", "trial", "seed"),
     "score": ("score", "return", "episode_return", "mean_return", "reward", "mean", "value"),
@@ -30,6 +30,8 @@ _ROLES = {
 }
 _KNOWN = [name for names in _ROLES.values() for name in names]
 _RUN_LIKE = re.compile(r"((run|seed|trial)[ _-]?)?\d+", re.IGNORECASE)
+#: What pandas and R call the row numbers that they save.
+_INDEX = re.compile(r"unnamed: \d+|index|__index_level_\d+__|\.\.\.1|")
 _REMEDY = (
     "A table of scores has the columns algorithm, task, run and score. Or it has two of the first "
     "three, and a column of scores for each value of the third."
@@ -65,13 +67,13 @@ class Scores:
         runs = [source for source in given if _is_run(source)]
         found = list(self._of_runs(as_results(runs), metric)) if runs else []
         for source in (source for source in given if not _is_run(source)):
-            found += _of_source(source)
+            found += _of_source(source, self.warnings)
         seen = set()
         for row in found:
             if row[:4] in seen:
                 raise InputError(
                     f"There are two scores for {_named(row)}. Give each training run its own "
-                    "`run`, or add a column `step` or `episode`."
+                    "label, or add a column called step or episode."
                 )
             seen.add(row[:4])
         self.warnings += _about_names(found)
@@ -90,11 +92,16 @@ class Scores:
         seen = set()
         for results, (label, manifest, tables) in zip(runs, labelled(runs), strict=True):
             column = results._column(metric)
+            current = set(manifest.policies)
+            if (end := manifest.latest_step) is not None:  # A restart abandons what came later.
+                latest = {(p.algorithm, p.run, p.step): n for n, p in manifest.policies.items()}
+                last = list(latest)[-1][:2]
+                current = {n for at, n in latest.items() if at[:2] != last or (at[2] or 0) <= end}
             for cell, table in zip(manifest.cells, tables, strict=True):
-                policy, sample = (
-                    manifest.policies[cell.policy],
-                    sample_of(manifest, cell, table, column),
-                )
+                if cell.policy not in current:
+                    continue
+                policy = manifest.policies[cell.policy]
+                sample = sample_of(manifest, cell, table, column)
                 is_alone = policy.run is None and policy.step is None
                 algorithm = policy.algorithm or (cell.policy if is_alone else "all")
                 # A policy that two folders hold is still one training run.
@@ -137,18 +144,20 @@ def _named(row: Score) -> str:
     return f"run {row.run} of {row.algorithm} on {row.task}{step}"
 
 
-def _of_source(source: Any) -> Iterable[Score]:
+def _of_source(source: Any, warnings: list[RunWarning]) -> Iterable[Score]:
     if isinstance(source, str | os.PathLike):
         with reading(path := user_path(source), _REMEDY):
-            return _of_table(read_table(path, names=_KNOWN), path.stem)
+            return _of_table(read_table(path, names=_KNOWN), path.stem, warnings)
     if hasattr(source, "columns"):  # Of pandas or Arrow.
+        if any(getattr(getattr(source, "index", None), "names", ())):
+            source = source.reset_index()
         columns = source.to_pydict() if hasattr(source, "to_pydict") else source.to_dict("list")
         table = Table(
             {str(name).lower(): values for name, values in columns.items()},
             *(range(1, len(source) + 1), "row", list(map(str, columns))),
         )
         with reading(Path("the table"), _REMEDY):
-            return _of_table(table, "all")
+            return _of_table(table, "all", warnings)
     if isinstance(source, Mapping):
         return [row for name, array in source.items() for row in _of_array(str(name), array)]
     raise InputError(
@@ -170,19 +179,20 @@ def _of_array(algorithm: str, given: Any) -> Iterator[Score]:
         ) from None
 
 
-def _of_table(table: Table, title: str) -> list[Score]:
+def _of_table(table: Table, title: str, warnings: list[RunWarning]) -> list[Score]:
     roles = {
         role: name
         for role, names in _ROLES.items()
         if (name := next((n for n in names if n in table.columns), None))
     }
-    if "episode" in roles and roles.get("run") == "seed":  # That is then the episode's.
+    if "episode" in roles and roles.get("run") == "seed" and _seeds_are_the_episodes(table, roles):
         del roles["run"]
     headers = dict(zip(table.columns, table.headers, strict=True))
+    rest = [n for n in table.columns if n not in roles.values() and not _INDEX.fullmatch(n)]
     values, across = [roles["score"]] if "score" in roles else [], None
     if not values:
-        values = [name for name in table.columns if name not in roles.values()]
-        across = _spread_role(roles, [headers[name] for name in values])
+        values, across = rest, _spread_role(roles, [headers[name] for name in rest])
+    warnings += _about_layout(table, roles, across, [] if across else rest)
     groups: dict[tuple[Any, ...], list[float]] = defaultdict(list)
     for row in range(len(table.lines)):
         key = {"algorithm": title, "task": "task", "run": "0" if "episode" in roles else str(row)}
@@ -195,6 +205,30 @@ def _of_table(table: Table, title: str) -> list[Score]:
             apart = None if "episode" in roles else row
             groups[*labels.values(), step, apart].append(number_at(table, name, row))
     return [Score(a, t, r, step, sum(s) / len(s)) for (a, t, r, step, _), s in groups.items()]
+
+
+def _seeds_are_the_episodes(table: Table, roles: Mapping[str, str]) -> bool:
+    """Whether each seed has one episode. A training run's seed has several."""
+    pairs = set(zip(*(map(str, table.columns[roles[r]]) for r in ("run", "episode")), strict=True))
+    return len(pairs) == len({seed for seed, _ in pairs}) and len({e for _, e in pairs}) > 1
+
+
+def _about_layout(
+    table: Table, roles: Mapping[str, str], across: str | None, unused: Sequence[str]
+) -> Iterator[RunWarning]:
+    numeric = [n for n in unused if all(isinstance(v, int | float) for v in table.columns[n])]
+    if len(numeric) > 1 and not {"algorithm", "task", "run"} <= roles.keys():
+        message = (
+            f"The scores are those of the column {roles['score']}, and {listing(numeric)} are not "
+            "used. If those are the scores, remove that column."
+        )
+        yield RunWarning("table-assumed", message)
+    if across != "run" and not roles.keys() & {"run", "episode", "step"}:
+        message = (
+            "There is no column called run, so each row is taken for a training run. If the rows "
+            "are episodes, the intervals are far too narrow: add a column called run or episode."
+        )
+        yield RunWarning("table-assumed", message)
 
 
 def _spread_role(roles: Mapping[str, str], headers: Sequence[str]) -> str:

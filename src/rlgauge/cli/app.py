@@ -42,7 +42,7 @@ def completion(shell: Literal["bash", "zsh", "fish"], /) -> int:
     return console.DONE
 
 
-_COMMANDS: list[Callable[..., int]] = [
+COMMANDS: list[Callable[..., int]] = [
     run,
     show,
     compare,
@@ -57,7 +57,7 @@ _COMMANDS: list[Callable[..., int]] = [
     schema,
     completion,
 ]
-for _position, _command in enumerate(_COMMANDS):
+for _position, _command in enumerate(COMMANDS):
     app.command(_command, sort_key=_position)
 
 

@@ -27,6 +27,13 @@ class RunWarning:
         return f"{self.message} [{self.code}]"
 
 
+class CellKey(NamedTuple):
+    """The hashes of a policy and a condition. Rows are stored under these, not under names."""
+
+    policy: str
+    condition: str
+
+
 class Episode(NamedTuple):
     """An episode to run.
 

@@ -6,6 +6,7 @@ from typing import Any
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from rlgauge.core.errors import InputError
+from rlgauge.suite.fields import whole_number
 from rlgauge.suite.training import TrackOptions
 from rlgauge.training.tracker import Tracker
 
@@ -26,8 +27,7 @@ def tracker_callback(env: Any = None, every: int = 1, **options: Any) -> type:
         every: The iterations between evaluations.
         **options: Those of `Tracker`. By default `out` is "rlgauge" in the algorithm's log folder.
     """
-    if not isinstance(every, int) or every < 1:
-        raise InputError(f"`every` should be a number of iterations from 1 up, not {every!r}.")
+    every = whole_number(every, "every", 1)
     options = {"background": False, **options}
     TrackOptions(**options)
     return type("TrackerCallback", (_Callback,), {"settings": (env, every, options)})

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from stable_baselines3.common.callbacks import BaseCallback
 
-from rlgauge.core.errors import InputError
+from rlgauge.suite.fields import whole_number
 from rlgauge.suite.training import TrackOptions
 from rlgauge.training.tracker import Tracker
 
@@ -32,10 +32,8 @@ class TrackerCallback(BaseCallback):  # type: ignore[misc]
 
     def __init__(self, env: Any, every: int = 10_000, **options: Any) -> None:
         super().__init__()
-        if not isinstance(every, int) or every < 1:
-            raise InputError(f"`every` should be a number of steps from 1 up, not {every!r}.")
         TrackOptions(**options)
-        self._env, self._every, self._options = env, every, options
+        self._env, self._every, self._options = env, whole_number(every, "every", 1), options
         self._due = self._logged = 0
         self._submitted: int | None = None
 

@@ -56,7 +56,7 @@ class NetworkAgent(BareAgent):
     def of(
         cls, network: Network, trained: TrainedSpaces, spec: PolicySpec, masking: Masking
     ) -> Self:
-        """Builds the graph here, so that no worker has to import the slow `onnx` package."""
+        """Builds the graph, once for all workers."""
         weights = network.weights
         size = sum(array.size for array in weights)
         device = graph_device(spec.device, size)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rlgauge.policies import onnx_messages as messages
 from rlgauge.policies.network import (
     Activation,
     Clamp,
@@ -19,8 +20,6 @@ from rlgauge.policies.network import (
     parts_of,
 )
 
-_OPSET, _IR_VERSION = 20, 9
-_FLOAT, _UINT8 = 1, 2
 _LSTM_GATES = ("Sigmoid", "Sigmoid", "Tanh", "Sigmoid")
 #: ONNX Runtime works through a tensor in vectors, and may round what is left over differently.
 #: Hidden layers are padded to whole vectors, so that nothing is left over at any batch size.
@@ -52,8 +51,6 @@ def build_graph(network: Network) -> bytes:
 
     Each LSTM layer adds its two memories to both, after the others.
     """
-    from onnx import helper
-
     graph = _Graph()
     parts = parts_of(network.observation_space)
     if not network.extractors:
@@ -65,7 +62,7 @@ def build_graph(network: Network) -> bytes:
             continue
         image = graph.input(part.shape or (), as_bytes := network.takes_bytes(key))
         if as_bytes:
-            image = graph.node("Cast", image, to=_FLOAT)
+            image = graph.node("Cast", image, to=messages.FLOAT)
         if as_bytes and network.scales_images:
             image = graph.node("Div", image, graph.constant(255))
         features.append(graph.chain(image, 0, network.extractors[key], hidden=False))
@@ -75,11 +72,8 @@ def build_graph(network: Network) -> bytes:
     latent = graph.chain(joined, sum(sizes), network.trunk, hidden=True)
     heads = [network.center, network.spread] if network.spread else [network.center]
     outputs = [graph.chain(*latent, layers, hidden=False) for layers in heads] + graph.memory
-    declared = [helper.make_tensor_value_info(name, _FLOAT, ["B", size]) for name, size in outputs]
-    whole = helper.make_graph(graph.nodes, "policy", graph.inputs, declared, graph.constants)
-    opsets = [helper.make_opsetid("", _OPSET)]
-    model = helper.make_model(whole, opset_imports=opsets, ir_version=_IR_VERSION)
-    return bytes(model.SerializeToString())
+    declared = [messages.value(name, messages.FLOAT, [size]) for name, size in outputs]
+    return messages.model(graph.nodes, graph.constants, graph.inputs, declared)
 
 
 def memory_sizes(network: Network) -> list[int]:
@@ -96,30 +90,24 @@ class _Graph:
     """A graph in the making. A value is a name, and goes with its width, padding included."""
 
     def __init__(self) -> None:
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-        self.inputs: list[Any] = []
+        self.nodes: list[bytes] = []
+        self.constants: list[bytes] = []
+        self.inputs: list[bytes] = []
         self.memory: list[tuple[str, int]] = []
 
     def input(self, shape: Sequence[int], as_bytes: bool = False) -> str:
-        from onnx import helper
-
-        name, kind = f"i{len(self.inputs)}", _UINT8 if as_bytes else _FLOAT
-        self.inputs.append(helper.make_tensor_value_info(name, kind, ["B", *shape]))
+        name, kind = f"i{len(self.inputs)}", messages.UINT8 if as_bytes else messages.FLOAT
+        self.inputs.append(messages.value(name, kind, shape))
         return name
 
     def constant(self, value: Any) -> str:
-        from onnx import numpy_helper
-
-        name = f"c{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.asarray(value, np.float32), name))
+        self.constants.append(messages.tensor(name := f"c{len(self.constants)}", value))
         return name
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        from onnx import helper
-
-        name = f"n{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))
+        self.nodes.append(
+            messages.node(operator, inputs, name := f"n{len(self.nodes)}", attributes)
+        )
         return name
 
     def chain(

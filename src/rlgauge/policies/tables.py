@@ -39,7 +39,7 @@ def read_table(path: Path) -> Array:
         if dtype.kind not in "biuf":
             raise FormatError(f"it holds values of the type {dtype}, and no pickle is ever run")
         if (
-            min(shape, default=0) < 0
+            any(type(size) is not int or size < 0 for size in shape)
             or math.prod(shape) * dtype.itemsize > len(content) - stream.tell()
         ):
             raise FormatError("it is cut off")

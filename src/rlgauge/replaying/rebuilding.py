@@ -9,6 +9,7 @@ from rlgauge.core.identity import is_in_memory
 from rlgauge.core.references import is_reference
 from rlgauge.core.text import shorten
 from rlgauge.results.manifest import CellRecord, Manifest
+from rlgauge.runner.recipes import restored
 from rlgauge.suite.replay import ReplayOptions
 from rlgauge.suite.specs import Suite
 from rlgauge.training.keeping import Shelf
@@ -92,7 +93,7 @@ def _restored(value: Any, key: str, option: str, name: str, trust: bool) -> Any:
             f"Replaying runs {shorten(code)}, which the run folder names. If you trust the folder, "
             f"set `trust`. Or name it yourself, as `{option}`."
         )
-    return _with_floats(value)
+    return restored(value)
 
 
 def _code_in(value: Any, key: str) -> Iterator[str]:
@@ -123,14 +124,3 @@ def _mappings(value: Any) -> Iterator[dict[str, Any]]:
         value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     ):
         yield from _mappings(item)
-
-
-def _with_floats(value: Any) -> Any:
-    """Undoes the way in which infinity is stored."""
-    if isinstance(value, list):
-        return list(map(_with_floats, value))
-    if not isinstance(value, dict):
-        return value
-    if list(value) == ["float"] and value["float"] in ("inf", "-inf", "nan"):
-        return float(value["float"])
-    return {key: _with_floats(item) for key, item in value.items()}

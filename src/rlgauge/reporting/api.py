@@ -13,6 +13,7 @@ from rlgauge.reporting import estimates, evidence, spreads, standings
 from rlgauge.reporting.blocks import Code, Figure, Section
 from rlgauge.reporting.chart import DARK, LIGHT, Chart, converter
 from rlgauge.reporting.material import Material
+from rlgauge.results.decisions.gates import gate_lines
 from rlgauge.results.estimates import ends_of
 from rlgauge.results.folder import write_file
 from rlgauge.results.layout import spelled_estimate, title, warning_lines
@@ -64,6 +65,7 @@ def write_report(
         name=one_line(material.folder.resolve().name if material.folder else "rlgauge"),
         answer=_answer(material),
         scope=_scope(material),
+        gates=list(gate_lines(material.gates)),
         warnings=[line.partition("]: ")[::2] for line in warning_lines(material.warnings)],
         sections=sections,
         data={"charts": {n: c.spec for n, c in drawn.items()}, "light": LIGHT, "dark": DARK},
@@ -122,7 +124,7 @@ def _of_episodes(material: Material) -> str:
     where = f"on {met[0]}" if len(met) == 1 else f"over {len(met):,} conditions"
     is_whole = not any(s.incomplete for s in results.summary)
     caveat = "" if is_whole else " That is incomplete: episodes have failed or not run."
-    return f"{policy} has a mean {material.metric[0]} of {value} {where}.{caveat}"
+    return f"{policy} has a mean {material.metric} of {value} {where}.{caveat}"
 
 
 def _scope(material: Material) -> list[str]:

@@ -18,6 +18,7 @@ from rlgauge.reporting.blocks import Code, Figure, Section, table
 from rlgauge.reporting.material import Material
 from rlgauge.results.manifest import Manifest
 from rlgauge.results.rows import is_null
+from rlgauge.runner.recipes import restored
 
 _WORST, _MOST_CAUSES, _MOST_LISTED = 8, 50, 200
 #: All the videos in a page, before base64 makes them a third larger.
@@ -164,4 +165,4 @@ def _suite(manifest: Manifest) -> dict[str, Any]:
         | {k: v for k in ("algorithm", "run", "step") if (v := getattr(record, k)) is not None}
         for name, record in list(manifest.policies.items())[:_MOST_LISTED]
     }
-    return {**suite, "policies": policies, "conditions": conditions}
+    return dict(restored({**suite, "policies": policies, "conditions": conditions}))

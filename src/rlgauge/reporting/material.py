@@ -15,10 +15,12 @@ from rlgauge.core.records import RunWarning
 from rlgauge.offline import stored
 from rlgauge.offline.results import OfflineResults
 from rlgauge.results.decisions.comparison import Comparison
+from rlgauge.results.decisions.gates import Gate
 from rlgauge.results.decisions.samples import Field
 from rlgauge.results.folder import holds_run
 from rlgauge.results.results import Results, as_results
 from rlgauge.stats.contrasts import Level
+from rlgauge.suite.decisions import Gates
 
 
 @dataclass(frozen=True)
@@ -45,21 +47,16 @@ class Material:
         (results,) = as_results([source])
         return cls(results, offline, results._folder)
 
-    @cached_property
-    def metric(self) -> tuple[str, bool]:
-        """What the run chose by, if any episode has shown it, and whether less of it is better."""
-        settings = self.results._manifest.settings if self.results else {}
-        with suppress(InputError):
-            metric = str(settings.get("stop_metric", "return"))
-            if self.results and Field([self.results._run()], metric).samples:
-                return metric, bool(settings.get("minimize"))
-        return "return", False
+    @property
+    def metric(self) -> str:
+        """What the run chose by."""
+        return self.results._goal.metric if self.results else "return"
 
     @cached_property
     def field(self) -> Field:
         """That metric's values."""
         assert self.results
-        return Field([self.results._run()], self.metric[0])
+        return Field([self.results._run()], self.metric)
 
     @cached_property
     def level(self) -> Level:
@@ -73,8 +70,21 @@ class Material:
         """The comparison, if two policies have values on a common condition."""
         with suppress(InputError):
             if self.results and not self.results.cross_play:
-                return self.results.compare(metric=self.metric[0], minimize=self.metric[1])
+                return self.results.compare()
         return None
+
+    @cached_property
+    def gates(self) -> list[Gate]:
+        """Those that it was judged by. A baseline in another folder is not looked for."""
+        if not self.results or self.results.gates:
+            return self.results.gates if self.results else []
+        manifest = self.results._manifest
+        asked = {name: manifest.settings.get(name) for name in Gates.model_fields}
+        if str(asked["no_worse_than"]) not in manifest.policies:
+            del asked["no_worse_than"]
+        with suppress(InputError):  # There are none.
+            return self.results.judge(**asked).gates
+        return []
 
     @cached_property
     def policies(self) -> list[str]:

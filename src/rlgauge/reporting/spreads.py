@@ -23,7 +23,7 @@ _QUANTILES = {"min": 0, "5%": 0.05, "25%": 0.25, "median": 0.5, "75%": 0.75, "95
 
 def distributions(material: Material) -> Iterator[Section]:
     """The episodes of each policy, over all conditions together."""
-    field, metric = material.field, material.metric[0]
+    field, metric = material.field, material.metric
     most = 10 if material.results and material.results.advice else _MOST_BOXES
     pooled = {
         policy: np.concatenate(
@@ -91,7 +91,7 @@ def matrix(material: Material) -> Iterator[Section]:
     if rows:
         notes = first_of(_MOST_SIDE, len(material.policies), "policies")
         notes += first_of(_MOST_SIDE, len(field.conditions), "conditions")
-        legend = f"mean {material.metric[0]}"
+        legend = f"mean {material.metric}"
         chart = forms.heat_map("Policies by conditions", rows, legend, shared.strip() or None)
         yield Section("matrix", chart.title, notes, chart)
 
@@ -120,7 +120,7 @@ def sweeps(material: Material) -> Iterator[Section]:
         )
         notes += first_of(len(COLOURS) - 2, len(material.policies), "policies")
         if rows:
-            chart = forms.curves(f"{env} over {key}", rows, (key, f"mean {material.metric[0]}"))
+            chart = forms.curves(f"{env} over {key}", rows, (key, f"mean {material.metric}"))
             yield Section("sweep" + f"_{at}" * (at > 1), chart.title, notes, chart)
 
 

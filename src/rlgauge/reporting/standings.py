@@ -22,7 +22,7 @@ def learning(material: Material) -> Iterator[Section]:
     assert results
     if len({policy.step for policy in results._manifest.policies.values()} - {None}) < 2:
         return
-    for point in points_of(results._run(), material.metric[0]):
+    for point in points_of(results._run(), material.metric):
         policy = results._manifest.policies[point.policy]
         series[" ".join(filter(None, [policy.algorithm, policy.run])) or "training"].append(point)
     rows = [
@@ -34,9 +34,7 @@ def learning(material: Material) -> Iterator[Section]:
         notes = [f"Advice: {results.advice}."] if results.advice else []
         notes += ["Each snapshot met the same seeds. The band is its interval."]
         notes += first_of(len(COLOURS), len(series), "training runs")
-        chart = forms.curves(
-            "Learning curve", rows, ("training step", f"mean {material.metric[0]}")
-        )
+        chart = forms.curves("Learning curve", rows, ("training step", f"mean {material.metric}"))
         yield Section("learning", chart.title, notes, chart)
 
 

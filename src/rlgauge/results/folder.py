@@ -16,9 +16,10 @@ import pyarrow.parquet as pq
 from pydantic import ValidationError
 
 from rlgauge.core.errors import InputError, StoreError, describe
+from rlgauge.core.records import CellKey
 from rlgauge.formats.files import MIB, FormatError, parse_json, read_bytes, reading
 from rlgauge.results.journal import Entry, Journal, read_entries
-from rlgauge.results.manifest import FORMAT_VERSION, CellKey, Manifest
+from rlgauge.results.manifest import FORMAT_VERSION, Manifest
 from rlgauge.results.rows import METRIC, OPTIONAL, STORED, RowStore, episode_table, with_all_metrics
 
 MANIFEST, EPISODES, JOURNAL, LOCK = "run.json", "episodes.parquet", "journal.log", ".lock"

@@ -12,7 +12,7 @@ from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
 
-from rlgauge.results.manifest import CellKey
+from rlgauge.core.records import CellKey
 from rlgauge.results.rows import Columns
 
 #: A killed process loses nothing that was appended. A power cut may lose this many seconds.

@@ -2,23 +2,24 @@
 
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from rlgauge.core.records import Reproducibility, RunWarning
+from rlgauge.core.records import CellKey, Reproducibility, RunWarning
 from rlgauge.results.estimates import Best
 
 FORMAT_VERSION = 1
 
 
-class CellKey(NamedTuple):
-    """The hashes of a policy and a condition. Rows are stored under these, not under names."""
+class Goal(NamedTuple):
+    """What a run chose by, whether less of it is better, and a difference that does not matter."""
 
-    policy: str
-    condition: str
+    metric: str = "return"
+    minimize: bool = False
+    margin: float | None = None
 
 
 class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, defer_build=True, allow_inf_nan=False)
 
 
 class PolicyRecord(_Record):
@@ -61,6 +62,17 @@ class ConditionRecord(_Record):
     reproducibility: Reproducibility
     warnings: list[RunWarning] = []
 
+    @field_validator("identity")
+    @classmethod
+    def _check_parts(cls, identity: dict[str, Any]) -> dict[str, Any]:
+        changes = identity.get("perturb", {})
+        inner = map(changes.get, ("set", "scale"), ({}, {})) if isinstance(changes, dict) else ()
+        if not all(
+            isinstance(p, dict) for p in (changes, identity.get("reset_options") or {}, *inner)
+        ):
+            raise ValueError("its perturbations and reset options should be mappings")
+        return identity
+
 
 class CellRecord(_Record):
     """A policy on a condition, by their names, and which episodes were asked of it.
@@ -102,6 +114,19 @@ class Manifest(_Record):
     machine: str = ""
     seconds: float = 0.0
     warnings: list[RunWarning] = []
+
+    @property
+    def goal(self) -> Goal:
+        """That of its settings."""
+        settings, margin = self.settings, self.settings.get("margin")
+        is_sound = isinstance(margin, int | float) and 0 <= margin < 1e308
+        metric = str(settings.get("stop_metric") or "return")
+        return Goal(metric, bool(settings.get("minimize")), margin if is_sound else None)
+
+    @property
+    def latest_step(self) -> int | None:
+        """That of a tracker's last snapshot. Any later ones are from before a restart."""
+        return step if isinstance(step := self.settings.get("latest_step"), int) else None
 
     def key(self, cell: CellRecord) -> CellKey:
         """Returns the key of a cell's rows."""

@@ -20,13 +20,13 @@ from rlgauge.core.text import listing
 from rlgauge.results import export, layout
 from rlgauge.results.decisions.comparison import Comparison
 from rlgauge.results.decisions.gates import Gate, gate_lines, judge_gates
-from rlgauge.results.decisions.samples import Run, column_of
+from rlgauge.results.decisions.samples import Field, Run, column_of
 from rlgauge.results.estimates import Best
 from rlgauge.results.export import FORMATS, Format
 from rlgauge.results.findings import find_warnings
 from rlgauge.results.folder import MANIFEST, holds_run, read_folder, write_file
 from rlgauge.results.history import Advice, advise, is_history, latest_branch, points_of
-from rlgauge.results.manifest import Manifest
+from rlgauge.results.manifest import Goal, Manifest
 from rlgauge.results.rows import STORED, RowStore, episode_table, is_null, numbers, with_all_metrics
 from rlgauge.results.seats import Matchup, matchups
 from rlgauge.results.summary import Summary, reported, summarize
@@ -118,12 +118,11 @@ class Results:
         """Whether training still pays, if the policies are the snapshots of one."""
         if not is_history(self._manifest):
             return None
-        settings, points = self._manifest.settings, []
+        manifest, points = self._manifest, []
         with suppress(InputError):  # No episode has shown the metric.
-            points = points_of(self._run(), str(settings.get("stop_metric", "return")))
-        budget = settings.get("budget")
-        budget = budget if isinstance(budget, int) else None
-        return advise(latest_branch(points), budget, bool(settings.get("minimize")))
+            points = points_of(self._run(), manifest.goal.metric)
+        budget = budget if isinstance(budget := manifest.settings.get("budget"), int) else None
+        return advise(latest_branch(points, manifest.latest_step), budget, manifest.goal.minimize)
 
     @property
     def gates(self) -> list[Gate]:
@@ -178,6 +177,16 @@ class Results:
         judged = self._changed(warnings=self._manifest.warnings + warnings)
         judged._gates = found
         return judged
+
+    @cached_property
+    def _goal(self) -> Goal:
+        """The run's own, if any episode has shown its metric."""
+        with suppress(InputError):
+            if (goal := self._manifest.goal).metric == "return" or Field(
+                [self._run()], goal.metric
+            ).samples:
+                return goal
+        return Goal()
 
     def _changed(self, **update: Any) -> "Results":
         manifest = self._manifest.model_copy(update=update)
@@ -354,12 +363,16 @@ def compare(*runs: Results | str | os.PathLike[str], **options: Any) -> Comparis
     Args:
         *runs: Results, or run folders.
         **options: `metric`, `margin`, `baseline` and the others that docs/options.md lists.
+            `metric`, `minimize` and `margin` are by default those that the runs were made with.
 
     Raises:
         InputError: There are not two policies with values on a common condition.
     """
     settings = CompareOptions(**options)
     loaded = as_results(runs)
+    goal, *others = {results._goal for results in loaded}
+    if not others and options.get("metric", goal.metric) == goal.metric:
+        settings = CompareOptions(**goal._asdict() | options)
     given = {"confidence": loaded[0]._manifest.confidence} | settings.given()
     read = [results._changed(**given) for results in loaded]
     noted = [w for results in read for w in results.warnings if w.code not in _SAID_BY_COMPARE]

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rlgauge.core.records import Row
+from rlgauge.core.records import CellKey, Row
 from rlgauge.metrics.info import SUCCESS, SUCCESS_AT_END
-from rlgauge.results.manifest import CellKey, CellRecord, Manifest
+from rlgauge.results.manifest import CellRecord, Manifest
 
 METRIC = "metric_"
 RATES = (METRIC + SUCCESS, METRIC + SUCCESS_AT_END)

@@ -13,9 +13,8 @@ import pyarrow.parquet as pq
 from gymnasium import spaces
 
 from rlgauge.core.protocols import Space
-from rlgauge.core.records import Row
+from rlgauge.core.records import CellKey, Row
 from rlgauge.results.folder import replacing
-from rlgauge.results.manifest import CellKey
 
 FACTS_KEY = b"rlgauge.log"
 _WHOLE, _GROUP_ROWS = "steps.parquet", 2**16

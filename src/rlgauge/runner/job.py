@@ -8,15 +8,13 @@ from typing import Any
 
 from rlgauge.core.errors import InputError, describe
 from rlgauge.core.protocols import Agent, Policy, Spaces
-from rlgauge.core.records import Episode, Report, Row
+from rlgauge.core.records import CellKey, Episode, Report, Row
 from rlgauge.engines.condition import Condition
 from rlgauge.engines.instances import Instances
 from rlgauge.engines.isolation import run_episodes
 from rlgauge.engines.lanes import Rollout
 from rlgauge.executors.workspace import Parcel, Workspace
 from rlgauge.policies.agents import entered
-from rlgauge.results.manifest import CellKey
-from rlgauge.runner.recording import Annotator
 
 #: How many loaded policies and conditions a worker keeps.
 KEPT_POLICIES, KEPT_CONDITIONS = 4, 64
@@ -73,6 +71,8 @@ class RolloutJob:
     def _annotate(self, workspace: Workspace, rollout: Rollout, rows: list[Row]) -> None:
         if not self.annotation:
             return
+        from rlgauge.runner.recording import Annotator  # It needs Arrow, which is slow to import.
+
         for at in {row.episode.condition for row in rows}:
             condition = rollout.conditions[at]
             make = partial(Annotator, rollout.agent, condition.recording, *self.annotation)

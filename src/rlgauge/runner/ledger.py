@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rlgauge.core.records import Row, RunWarning
+from rlgauge.core.records import CellKey, Row, RunWarning
 from rlgauge.results import trajectories
 from rlgauge.results.estimates import Best, estimate
 from rlgauge.results.folder import FolderWriter, holds_run, read_folder
 from rlgauge.results.journal import Entry
 from rlgauge.results.layout import spelled_estimate
-from rlgauge.results.manifest import CellKey, CellRecord, Manifest
+from rlgauge.results.manifest import CellRecord, Manifest
 from rlgauge.results.results import Results, results_of
 from rlgauge.results.rows import RowStore, columns_of, is_null, numbers
 from rlgauge.results.summary import reported

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from rlgauge.core.errors import InputError
 from rlgauge.core.identity import Identifier, plain
 from rlgauge.core.protocols import Env, Spaces
-from rlgauge.core.records import RunWarning
+from rlgauge.core.records import CellKey, RunWarning
 from rlgauge.core.structures import spaces_key
 from rlgauge.core.text import listing
 from rlgauge.environments.games import Game
 from rlgauge.metrics.measures import read_measures
 from rlgauge.policies.loading import find_policies
-from rlgauge.results.manifest import CellKey, CellRecord, Manifest
+from rlgauge.results.manifest import CellRecord, Manifest
 from rlgauge.runner.condition_plans import ConditionPlan, ConditionPlanner
 from rlgauge.runner.deciding import check_decisions
 from rlgauge.runner.fit import Fit, try_fit

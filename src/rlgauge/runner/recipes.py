@@ -3,9 +3,13 @@
 An object that was handed over has no such form, and is marked as having been in memory.
 """
 
+import ast
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from rlgauge.core.identity import in_memory, plain
 from rlgauge.core.paths import user_path
@@ -13,6 +17,8 @@ from rlgauge.core.references import Reference, is_reference, reference
 from rlgauge.metrics.measures import Measures
 from rlgauge.policies.loaded import LoadedPolicy
 from rlgauge.suite.specs import ConditionSpec, PolicySpec, Suite
+
+_PYTHON = "<python>"
 
 
 def policy_recipe(spec: PolicySpec, loaded: LoadedPolicy) -> dict[str, Any]:
@@ -40,10 +46,10 @@ def condition_recipe(
     metrics = {m.name: f"{m.key}:{m.reducer}" for m in measures.info}
     recipe = {
         "env": None if env is None else _named(env),
-        "env_kwargs": plain(kwargs),
+        "env_kwargs": _exact(kwargs),
         "wrappers": list(map(_code, spec.wrappers or ())),
         "perturb": plain(spec.perturb.changes()),
-        "reset_options": plain(spec.reset_options),
+        "reset_options": _exact(spec.reset_options or {}),
         "max_steps": spec.max_steps,
         "reuse_envs": suite.reuse_envs or None,
         "batch_width": suite.batch_width,
@@ -52,6 +58,40 @@ def condition_recipe(
         "metrics": metrics | {m.name: _code(m.code) for m in measures.custom},
     }
     return {key: value for key, value in recipe.items() if value not in (None, [], {})}
+
+
+def _exact(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Keeps as Python what JSON would change, such as a tuple, or a number that is a key."""
+    return {str(key): _exact_value(value) for key, value in arguments.items()}
+
+
+def _exact_value(value: Any) -> Any:
+    if isinstance(value, np.float16 | np.float32):  # Arithmetic with it is in that precision.
+        return in_memory(value)
+    if isinstance(value, list):
+        return list(map(_exact_value, value))
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return _exact(value)
+    if not isinstance(value, tuple | range | set | Mapping):
+        return plain(value)
+    with suppress(ValueError, SyntaxError):
+        ast.literal_eval(text := repr(value))
+        return {_PYTHON: text}
+    return in_memory(value)
+
+
+def restored(value: Any) -> Any:
+    """Undoes the ways in which infinity and Python's literals are stored."""
+    if isinstance(value, list):
+        return list(map(restored, value))
+    if not isinstance(value, dict):
+        return value
+    if list(value) == ["float"] and value["float"] in ("inf", "-inf", "nan"):
+        return float(value["float"])
+    if list(value) == [_PYTHON]:
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return ast.literal_eval(value[_PYTHON])
+    return {key: restored(item) for key, item in value.items()}
 
 
 def _named(given: Any) -> Any:
@@ -76,7 +116,7 @@ def _code(given: Any) -> Any:
         name = f"{home}:{code.name}"
     else:
         return in_memory(code.value)
-    return {name: plain(code.kwargs)} if code.kwargs else name
+    return {name: _exact(code.kwargs)} if code.kwargs else name
 
 
 def _path(given: Any) -> Any:

@@ -46,6 +46,7 @@ class Rounds:
         self._cap = max(cell.episodes for cell in self.cells)
         self._done = 0
         self._spoilt = False
+        self._equivalent: list[str] = []
         self.warnings: list[RunWarning] = []
 
     def __iter__(self) -> Iterator[Round]:
@@ -72,7 +73,8 @@ class Rounds:
         if self._rule == "race":
             left = list(dict.fromkeys(self.cells[at].policy for at in self._finalists))
         best = max(left, key=lambda p: total(field.terms(p, field.conditions, self._sign)))
-        return Best(best, [policy for policy in left if policy != best], self._options.stop_metric)
+        tied = [policy for policy in (*left, *self._equivalent) if policy != best]
+        return Best(best, tied, self._options.stop_metric)
 
     @property
     def _sign(self) -> int:
@@ -127,7 +129,8 @@ class Rounds:
         level = race_level(
             manifest.confidence, len(manifest.policies), field.bounds(manifest.bounds)
         )
-        beaten = losers(entrants, level, options.margin) if entrants else []
+        beaten = losers(entrants, level, options.margin) if entrants else {}
+        self._equivalent += [name for name, verdict in beaten.items() if verdict == "equivalent"]
         left = entrants.keys() - beaten
         self._stop([at for at in self._going if self.cells[at].policy not in left])
         self._finalists = self._going

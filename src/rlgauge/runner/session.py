@@ -80,9 +80,7 @@ class Session:
             return None
         results = self._ledger.results(self.rounds.cells)
         if (best := self.rounds.leader(results)) and best.tied_with and not plan.options.race:
-            compared = results.compare(
-                metric=best.metric, minimize=plan.options.minimize, margin=plan.options.margin
-            )
+            compared = results.compare()
             best = replace(best, tied_with=compared.best.tied_with if compared.best else [])
         if best and count:
             best, warnings = confirm(best, fresh_plan(plan, best.policy, count), executor, folder)

@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from rlgauge.core.records import Row
-from rlgauge.results.manifest import CellKey
+from rlgauge.core.records import CellKey, Row
 from rlgauge.runner.plan import Cell, Plan
 
 #: A cell is given up when its first episodes have all failed. Going by order rather than by

@@ -1,6 +1,7 @@
 """Confidence intervals for a mean and for a rate."""
 
 import math
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,9 +66,7 @@ def moments(values: NDArray[np.float64]) -> tuple[float, float, float]:
 
 def rate_interval(successes: int, trials: int, confidence: float) -> tuple[float, float]:
     """Wilson's score interval: the rates p with |successes / trials - p| <= z sqrt(p(1-p)/n)."""
-    from scipy.special import ndtri
-
-    z = float(ndtri((1 + confidence) / 2))
+    z = -NormalDist().inv_cdf((1 - confidence) / 2)
     center = (successes + z**2 / 2) / (trials + z**2)
     half = z * math.sqrt(successes * (trials - successes) / trials + z**2 / 4) / (trials + z**2)
     return (0.0 if successes == 0 else center - half, 1.0 if successes == trials else center + half)

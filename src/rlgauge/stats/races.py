@@ -15,8 +15,10 @@ def race_level(confidence: float, entrants: int, bounds: tuple[float, float] | N
     return Level(confidence, True, bounds).shared_by(entrants / 2)
 
 
-def losers(field: Mapping[str, Sequence[Term]], level: Level, margin: float | None) -> list[str]:
-    """Returns those that are worse than the leader, or equivalent to it within the margin.
+def losers(
+    field: Mapping[str, Sequence[Term]], level: Level, margin: float | None
+) -> dict[str, str]:
+    """Returns the verdict on those that are worse than the leader, or equivalent to it.
 
     Args:
         field: Each entrant's score so far, on the same starts. More is better.
@@ -27,8 +29,9 @@ def losers(field: Mapping[str, Sequence[Term]], level: Level, margin: float | No
     behind = [term.times(-1) for term in field[leader]]
     # Two policies often agree on a few dozen episodes and differ on rare ones.
     margin = margin if max(len(term.values) for term in behind) >= ENOUGH_EPISODES else None
-    return [
-        name
+    verdicts = {
+        name: contrast([*terms, *behind], level).verdict(margin)
         for name, terms in field.items()
-        if name != leader and contrast([*terms, *behind], level).verdict(margin) != "undecided"
-    ]
+        if name != leader
+    }
+    return {name: verdict for name, verdict in verdicts.items() if verdict != "undecided"}

@@ -58,7 +58,7 @@ class CompareOptions(Reading):
     """How to compare."""
 
     metric: Annotated[Name, Flag(_COMPARING, "METRIC")] = "return"
-    """What to go by: return, discounted_return, length, success or another of the run's metrics."""
+    """Such as return, length or success. By default the run's `stop_metric`, with its margin."""
 
     minimize: Annotated[bool, Flag(_COMPARING, form="switch")] = False
     """Less of it is better."""

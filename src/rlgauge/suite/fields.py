@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
@@ -80,6 +81,7 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(
         frozen=True,
+        defer_build=True,  # A command uses few of them, and a worker hardly any.
         extra="forbid",
         use_attribute_docstrings=True,
         coerce_numbers_to_str=True,
@@ -134,6 +136,14 @@ def _model_at(model: type[BaseModel], location: Location) -> type[BaseModel]:
                 if isinstance(candidate, type) and issubclass(candidate, BaseModel):
                     model = candidate
     return model
+
+
+def whole_number(value: Any, name: str, least: int) -> int:
+    """Returns an argument as an int. NumPy's integers count, and floats such as 1e4."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(value, bool) and least <= int(value) == value < 2**63:
+            return int(value)
+    raise InputError(f"`{name}` should be a whole number from {least} up, not {value!r}.")
 
 
 def as_list(value: Any) -> Any:

@@ -87,7 +87,9 @@ class Backlog(Generic[T]):
             return dropped
 
     def wait(self) -> None:
-        """Returns when all is done."""
+        """Returns when all is done, or at once if the work itself asks, as a sink may."""
+        if threading.current_thread() is self._thread:
+            return
         with self._changed:
             self._changed.wait_for(lambda: not (self._items or self._is_busy) or self.error)
 

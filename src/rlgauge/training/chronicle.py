@@ -40,7 +40,8 @@ class Chronicle:
         offline: The estimates from the log, earlier ones too.
         advice: As of the latest snapshot.
         stop_reason: Why training may stop, once it may.
-        skipped: The steps that were never evaluated.
+        skipped: The steps that gave way to newer ones.
+        dropped: Those that were waiting when it was closed early.
     """
 
     def __init__(self, options: TrackOptions) -> None:
@@ -54,7 +55,7 @@ class Chronicle:
         self._seconds = 0.0
         self.evaluations: list[Evaluated] = []
         self.skipped: list[int] = []
-        self.stop_reason: str | None = None
+        self.dropped: list[int] = []
         self.ledger = Ledger(folder)
         self.offline = stored.read(folder) if folder else []
         results = self.results()
@@ -62,7 +63,9 @@ class Chronicle:
         self._points: list[Point] = []
         with self.reporting("Reading the history"):
             self._points = points_of(results._run(), options.stop_metric) if results else []
-        self.advice = advise(latest_branch(self._points), options.budget, options.minimize)
+        curve = latest_branch(self._points, results._manifest.latest_step if results else None)
+        self.advice = advise(curve, options.budget, options.minimize)
+        self.stop_reason = next(filter(None, map(self._clears_target, curve)), None)
 
     @property
     def warnings(self) -> list[RunWarning]:
@@ -73,6 +76,10 @@ class Chronicle:
             "`workers` or fewer `episodes`."
         )
         skips = [RunWarning("snapshots-skipped", message)] if self.skipped else []
+        if self.dropped:
+            steps = listing(list(map(str, self.dropped)), 6)
+            message = f"Training ended with an error before the steps {steps} were evaluated."
+            skips.append(RunWarning("snapshots-skipped", message))
         return list(dict.fromkeys([*self._noted, *skips, *self._sink.warnings]))
 
     def note(self, warning: RunWarning) -> None:
@@ -122,6 +129,8 @@ class Chronicle:
         started, is_new = monotonic(), False
         values: dict[str, float] = {}
         about = f"The evaluation at step {snapshot.step:,}"
+        for warning in snapshot.warnings:
+            self.note(warning)
         if snapshot.plan:
             with self.reporting(about):
                 is_new, values = self._roll_out(snapshot, snapshot.plan, executor)
@@ -135,8 +144,8 @@ class Chronicle:
                     stored.append(self._folder, entry)
             clear()
         ranking = self.ranking()
-        if snapshot.plan and ranking[:1] == [snapshot.name]:
-            self._best_plan = snapshot.name, snapshot.plan
+        if snapshot.lasting and ranking[:1] == [snapshot.name]:
+            self._best_plan = snapshot.name, snapshot.lasting
         if self._shelf:
             with self.reporting(f"Keeping the snapshot of step {snapshot.step:,}"):
                 self._shelf.offer(snapshot, ranking)
@@ -158,6 +167,12 @@ class Chronicle:
             if warning.code in ("failed-episodes", "passed-on-retry"):
                 self.note(warning)
         points = points_of(results._run(), options.stop_metric)
+        if not (points or results.failed):
+            message = (
+                f"A snapshot has no finite {options.stop_metric}, so it is not kept and counts for "
+                "no advice. Check `stop_metric`."
+            )
+            self.note(RunWarning("metric-unseen", message))
         self._points = [p for p in self._points if p.policy != snapshot.name] + points
         curve = latest_branch(self._points, snapshot.step)
         self.advice = advise(curve, options.budget, options.minimize)
@@ -165,6 +180,11 @@ class Chronicle:
         return session.left > 0, _values(results)
 
     def _reason_to_stop(self, point: Point) -> str | None:
+        if self._options.stop_on_plateau and self.advice.state == "plateau":
+            return self._clears_target(point) or f"at step {point.step:,} there is a {self.advice}"
+        return self._clears_target(point)
+
+    def _clears_target(self, point: Point) -> str | None:
         options = self._options
         end = point.ci_high if options.minimize else point.ci_low
         if (
@@ -173,8 +193,7 @@ class Chronicle:
             and self._sign * (end - options.target) >= 0
         ):
             return f"at step {point.step:,} the interval has cleared the target, {options.target:g}"
-        is_over = options.stop_on_plateau and self.advice.state == "plateau"
-        return f"at step {point.step:,} there is a {self.advice}" if is_over else None
+        return None
 
     def choose(self, executor: Executor, plan_of: Callable[[Path], Plan]) -> Best | None:
         """Returns the best snapshot with its score on fresh seeds, unless episodes have failed.

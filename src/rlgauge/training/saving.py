@@ -4,7 +4,6 @@ import io
 import json
 import os
 import pickle
-import types
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +16,7 @@ from rlgauge.policies.loaded import LoadedPolicy
 from rlgauge.policies.pytorch.files import hold
 from rlgauge.policies.pytorch.owned import is_module
 from rlgauge.suite.specs import PolicySpec
+from rlgauge.training.copying import pack
 
 _STEM = "policy"
 
@@ -41,26 +41,6 @@ def find_saved(folder: Path) -> Path | None:
     return max(folder.glob(f"{_STEM}*"), key=lambda p: (p.stem == _STEM, p.is_file()), default=None)
 
 
-def by_value(policy: Any) -> Any:
-    """Makes a function travel with the globals that it uses, as they are when it is pickled.
-
-    One that can be imported goes by its name, and a worker would then run the module's untrained
-    network. A copy cannot be found under that name.
-    """
-    if not isinstance(policy, types.FunctionType):
-        return policy
-    copy = types.FunctionType(
-        policy.__code__,
-        policy.__globals__,
-        policy.__name__,
-        policy.__defaults__,
-        policy.__closure__,
-    )
-    copy.__kwdefaults__ = policy.__kwdefaults__
-    vars(copy).update(vars(policy))
-    return copy
-
-
 def save(spec: PolicySpec, loaded: LoadedPolicy) -> Saved:
     """Returns a policy as it stands now."""
     source, kind = spec.source, loaded.identity["kind"]
@@ -83,7 +63,7 @@ def save(spec: PolicySpec, loaded: LoadedPolicy) -> Saved:
 
         saved = _one(".pt", saved_module(source))
     else:
-        saved = _one(".pkl", cloudpickle.dumps(source))
+        saved = _one(".pkl", pack(source).content)
     return Saved(saved.main, {**saved.files, **_side_files(spec, loaded)})
 
 

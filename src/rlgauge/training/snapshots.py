@@ -2,12 +2,17 @@
 
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from rlgauge.core.errors import InputError, describe
 from rlgauge.core.identity import Identifier, identify
+from rlgauge.core.records import RunWarning
+from rlgauge.core.references import reference
+from rlgauge.core.text import listing
 from rlgauge.executors.workspace import Parcel
+from rlgauge.policies.loading import is_path
 from rlgauge.policies.random import RandomAgent
 from rlgauge.runner.plan import Plan, make_plan
 from rlgauge.runner.policy_plans import PolicyPlan, plan_policy
@@ -15,7 +20,8 @@ from rlgauge.suite.fields import SettingsError
 from rlgauge.suite.options import Options
 from rlgauge.suite.specs import PolicySpec, Suite
 from rlgauge.suite.training import TrackOptions
-from rlgauge.training.saving import Saved, by_value, save
+from rlgauge.training.copying import clone, pack
+from rlgauge.training.saving import Saved, save
 
 
 @dataclass(frozen=True)
@@ -27,14 +33,18 @@ class Snapshot:
         step: The training step.
         hash: Of the policy and the step.
         plan: Its rollouts, unless there is only a log.
+        lasting: The same, unchanged by further training, if the policy can be copied.
         saved: Its files, if anything will need them.
+        warnings: What could not be copied.
     """
 
     name: str
     step: int
     hash: str
     plan: Plan | None
+    lasting: Plan | None
     saved: Saved | None
+    warnings: list[RunWarning]
 
 
 class Camera:
@@ -79,7 +89,7 @@ class Camera:
         options = self._options
         spec = policy if isinstance(policy, PolicySpec) else PolicySpec(policy)
         own = {
-            "source": by_value(spec.source),
+            "source": _as_it_stands(spec.source),
             "name": "snapshot",
             "version": spec.version or uuid.uuid4().hex,
             "algorithm": spec.algorithm or options.algorithm,
@@ -95,7 +105,7 @@ class Camera:
         needs_files = options.log is not None or bool(options.keep and options.out)
         try:
             saved = save(spec, planned.loaded) if needs_files else None
-            planned = _packed(planned) if is_copied and plan else planned
+            packed = pack(planned.parcel.open()) if is_copied and plan else None
         except Exception as error:
             raise InputError(
                 f"The policy cannot be copied: {describe(error)}. Submit its network alone, or a "
@@ -105,15 +115,40 @@ class Camera:
         # With the step, since weights that have not changed are still another point of the curve.
         key = identify({"policy": planned.record.hash, "step": step}, None)
         name = name_for(key)
-        if plan:
-            plan = _renamed(plan, planned, name, key, options.budget)
-        return Snapshot(name, step, key, plan, saved)
+        plan = plan and _renamed(plan, planned, name, key, options.budget)
+        lasting = None
+        if plan and packed:
+            plan = lasting = _with_agent(plan, Parcel(None, packed.content))
+        elif plan and options.confirm != 0:
+            with suppress(Exception):  # The best then has no score on fresh seeds.
+                agent = clone(planned.parcel.open())
+                lasting = None if agent is None else _with_agent(plan, Parcel(agent))
+        warnings = [_about_globals(packed.left_behind)] if packed and packed.left_behind else []
+        return Snapshot(name, step, key, plan, lasting, saved, warnings)
 
 
-def _packed(policy: PolicyPlan) -> PolicyPlan:
-    """Keeps only the pickle. The driver reads `loaded` for the policy's width and the like."""
+def _as_it_stands(source: Any) -> Any:
+    """Takes "module:object" from this process, where it is being trained."""
+    if not isinstance(source, str) or source == "random" or "://" in source or is_path(source):
+        return source
+    code = reference(source)
+    return code.get() if code.module and not code.module.source and code.kwargs is None else source
+
+
+def _about_globals(names: list[str]) -> RunWarning:
+    return RunWarning(
+        "globals-not-copied",
+        f"The policy's code reads {listing(names)} from its module, and the workers import that "
+        "anew. If training changes it, every score is of the untrained one. Keep it in an "
+        "attribute of the policy, or set `workers` to 0.",
+    )
+
+
+def _with_agent(plan: Plan, parcel: Parcel[Any]) -> Plan:
+    """Lets go of the original. The driver reads `loaded` for the policy's width and the like."""
+    (policy,) = plan.policies
     loaded = replace(policy.loaded, agent=RandomAgent("ignored"), likelihood=None)
-    return replace(policy, loaded=loaded, parcel=Parcel(None, policy.parcel.pack()))
+    return replace(plan, policies=[replace(policy, loaded=loaded, parcel=parcel)])
 
 
 def _renamed(plan: Plan, policy: PolicyPlan, name: str, key: str, budget: int | None) -> Plan:
@@ -121,7 +156,7 @@ def _renamed(plan: Plan, policy: PolicyPlan, name: str, key: str, budget: int | 
     update = {
         "policies": {name: record},
         "cells": [cell.model_copy(update={"policy": name}) for cell in manifest.cells],
-        "settings": manifest.settings | {"budget": budget},
+        "settings": manifest.settings | {"budget": budget, "latest_step": record.step},
     }
     return replace(
         plan,

@@ -21,7 +21,7 @@ from rlgauge.results.history import Advice
 from rlgauge.results.results import Results
 from rlgauge.runner.placement import executor_for, require_portable, silence_for
 from rlgauge.runner.plan import Plan
-from rlgauge.suite.fields import with_options
+from rlgauge.suite.fields import whole_number, with_options
 from rlgauge.suite.specs import PolicySpec
 from rlgauge.suite.training import DEFAULT_TIMEOUT, TrackOptions
 from rlgauge.training.backlog import Abortable, Aborted, Backlog
@@ -89,6 +89,7 @@ class Tracker:
             InputError: The first policy does not fit, or cannot be copied. The same of a later
                 one is only reported.
         """
+        step = whole_number(step, "step", 0)
         if self._has_begun and not self._is_closed:
             with self._chronicle.reporting(f"The snapshot of step {step}"):
                 self._offer(policy, step)
@@ -138,8 +139,8 @@ class Tracker:
 
     @property
     def skipped(self) -> list[int]:
-        """The steps whose snapshots were skipped."""
-        return list(self._chronicle.skipped)
+        """The steps whose snapshots were skipped, or were waiting when training raised."""
+        return [*self._chronicle.skipped, *self._chronicle.dropped]
 
     @property
     def warnings(self) -> list[RunWarning]:
@@ -189,7 +190,7 @@ class Tracker:
         finally:
             if self._executor and self._backlog:
                 self._executor.aborted = True
-                self._backlog.drop()
+                self._chronicle.dropped += [at for at, _ in self._backlog.drop() if at >= 0]
                 self._backlog.close()
             self._chronicle.close(self._winner)
 

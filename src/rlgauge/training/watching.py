@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 
 from rlgauge.core.errors import InputError
@@ -20,18 +21,26 @@ from rlgauge.training.tracker import Tracker
 #: A checkpoint is taken once nothing has been written to it for this many seconds. Its side files
 #: are written within that time, or else loading finds them missing.
 SETTLING = 2.0
-_NUMBER = r"(\d+(?:\.\d+(?=[km]))?)([km](?![a-z]))?"
-_STEP_FORMS = (rf"(?:step|frame)s?[-_=]?{_NUMBER}", rf"{_NUMBER}[-_]?(?:step|frame)", _NUMBER)
+_NUMBER = r"(\d+(?:_\d{3}(?!\d))*(?:\.\d+)?(?:e\+?\d{1,2})?)([km](?![a-z]))?"
+_STEP_FORMS = (
+    rf"(?<![a-z\d.]){_NUMBER}[-_]?(?:env[-_]?|time)?(?:step|frame)s",
+    rf"(?:step|frame)s?[-_=]?{_NUMBER}",
+    rf"{_NUMBER}[-_]?(?:step|frame)",
+    rf"(?:^|[^a-z\d.]|(?<!\d)\.|model|checkpoint|ckpt|epoch|iter){_NUMBER}(?![a-z\d])",
+)
+#: As in CartPole-v1, seed_3 and reward=25.
+_OTHER_NUMBERS = r"(?<![a-z])(?:v|seed|run|reward|return|score|loss|lr)[-_=]*[\d.]+(?:e-?\d+)?"
 
 
 def step_in(name: str) -> int | None:
-    """Returns the number beside "step" in a name, or else its last. 1.5M and 100k count."""
-    name = re.sub(r"-v\d+\b", "", name.lower())  # As in CartPole-v1.
-    if not (numbers := next(filter(None, (re.findall(form, name) for form in _STEP_FORMS)), None)):
-        return None
-    digits, unit = numbers[-1]
-    step = round(float(digits) * {"k": 1e3, "m": 1e6}[unit]) if unit else int(digits)
-    return step if step < 2**63 else None
+    """Returns the number beside "step" in a name, or else its last. 1.5M, 1e6 and 100_000 count."""
+    name = re.sub(_OTHER_NUMBERS, "-", name.lower())
+    for form in _STEP_FORMS:
+        for digits, unit in reversed(re.findall(form, name)):
+            step = Decimal(digits) * {"": 1, "k": 10**3, "m": 10**6}[unit]
+            if step < 2**63 and step % 1 == 0:
+                return int(step)
+    return None
 
 
 @dataclass

@@ -134,7 +134,7 @@ def as_array(batch: Batch, name: str, column: Any = None, per_row: int = 1) -> A
     """Returns a column for NumPy, or None if all of it is empty."""
     column = batch.columns[name] if column is None else column
     if isinstance(column, dict):
-        return {key: as_array(batch, name, part) for key, part in column.items()}
+        return {key: _part(batch, name, part, per_row) for key, part in column.items()}
     if not isinstance(column, pa.Array):
         return np.asarray(column)
     if column.null_count:
@@ -145,7 +145,7 @@ def as_array(batch: Batch, name: str, column: Any = None, per_row: int = 1) -> A
             f"In {batch.place(row)}, {name} is empty. Fill it in, or drop that episode."
         )
     if pa.types.is_struct(column.type):
-        return {f.name: as_array(batch, name, column.field(f.name)) for f in column.type}
+        return {f.name: _part(batch, name, column.field(f.name), per_row) for f in column.type}
     if hasattr(column, "to_numpy_ndarray"):
         return column.to_numpy_ndarray()
     if isinstance(column, pa.ExtensionArray | pa.DictionaryArray):
@@ -162,8 +162,16 @@ def as_array(batch: Batch, name: str, column: Any = None, per_row: int = 1) -> A
             f"In {batch.place(row // per_row)}, {name} has {lengths[row]} values, where the first "
             f"row has {lengths[0]}. Give every row the same number."
         )
-    inner = as_array(batch, name, column.flatten(), per_row * int(lengths[0]))
+    inner = _part(batch, name, column.flatten(), per_row * int(lengths[0]))
+    if isinstance(inner, dict):
+        raise InputError(f"The log's {name} holds lists of records. Give it a record of lists.")
     return inner.reshape(len(lengths), -1, *inner.shape[1:])
+
+
+def _part(batch: Batch, name: str, column: Any, per_row: int) -> Any:
+    if (array := as_array(batch, name, column, per_row)) is None:
+        raise InputError(f"In {batch.place(0)}, a part of {name} is empty. Fill it in.")
+    return array
 
 
 def _refuse(batch: Batch, role: str, values: Array, bad: Array, why: str) -> None:
@@ -195,8 +203,9 @@ def _is_number(value: Any) -> bool:
 
 def _checked(found: dict[str, Any], batch: Batch) -> dict[str, Any]:
     refuse = partial(_refuse, batch)
-    for role in found.keys() - {"episode", "agent", "policy"}:
-        _require_numbers(batch, role, values := found[role])
+    for role, values in found.items():
+        if role not in ("episode", "agent", "policy"):
+            _require_numbers(batch, role, values)
         if role not in _WIDE:
             if isinstance(values, dict) or values.size != len(values):
                 raise InputError(f"The log's {role} has several values in a row. Give it one.")

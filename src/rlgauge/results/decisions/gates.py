@@ -81,6 +81,8 @@ def judge_gates(
         ends, fault = (None, None, None), ""
         if b is None or b.failed:
             fault = "the baseline has failed episodes, or none on this condition"
+        elif a and (other := b.protocol["env"]) != a.protocol["env"]:
+            fault = f"the baseline was evaluated on {other}, which is another environment"
         elif a:
             row = difference((s.policy, "", s.condition), {s.condition: (a, b)}, level)
             ends = row.difference, row.ci_low, row.ci_high

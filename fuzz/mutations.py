@@ -1,0 +1,117 @@
+"""Damages files. Checksums and containers are made good again, so that the parser behind is met."""
+
+import io
+import json
+import re
+import zipfile
+import zlib
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+VALUES = [None, True, -1, 0, 2**31, 2**63, 10**400, 1e308, -1e308, 0.5, "", "x", "\x00", "../x"]
+VALUES += [[], [[]], [None], [1, "x"], {}, {"x": None}, {"float": 1}, "\ud800"]
+TOKENS = [b"\x00", b"\xff" * 4, b"\n", b",", b'"', b"[", b"{", b": ", b"- ", b"&a ", b"*a", b"!!"]
+TOKENS += [b"-1", b"0", b"1e999", b"nan", b"9" * 30, b"null", b"[]", b"{}", b"\xef\xbb\xbf", b"1,5"]
+
+
+def mutated(content, rng):
+    """Returns a file with some damage, which is mostly within its structure."""
+    if rng.random() < 0.85:
+        if content.startswith(b"PK"):
+            return _in_archive(content, rng)
+        if content.startswith(b"PAR1") and rng.random() < 0.8:
+            return _in_table(content, rng)
+        if re.match(rb"\s*[0-9a-f]{8} {", content):
+            return _in_line(content, rng, lambda line: _checked(_in_json(line[9:], rng)))
+        if content.lstrip().startswith(b"{"):
+            is_lines = b"}\n{" in content
+            return (
+                _in_line(content, rng, lambda x: _in_json(x, rng))
+                if is_lines
+                else _in_json(content, rng)
+            )
+    return _in_bytes(content, rng)
+
+
+def _in_bytes(content, rng):
+    content = bytearray(content)
+    for _ in range(rng.choice([1, 1, 2, 5])):
+        at, size = rng.randrange(len(content) + 1), rng.choice([0, 1, 1, 2, 8, 64])
+        words = list(re.finditer(rb"[\w.-]+", content[:4096]))
+        match rng.randrange(6):
+            case 0:
+                content[at : at + 1] = [rng.randrange(256)]
+            case 1:
+                content[at : at + size] = rng.choice(TOKENS)
+            case 2:
+                content[at:at] = content[rng.randrange(at + 1) :][:size] * rng.choice([1, 2, 500])
+            case 3:
+                del content[at : at + rng.choice([size, len(content)])]
+            case _ if words:
+                content[slice(*rng.choice(words).span())] = rng.choice(
+                    [*TOKENS, rng.choice(words)[0]]
+                )
+    return bytes(content)
+
+
+def _in_json(content, rng):
+    root, places = [json.loads(content)], []
+
+    def gather(value):
+        for key in value if isinstance(value, dict) else range(min(3, len(value))):
+            places.append((value, key))
+            if isinstance(value[key], dict | list):
+                gather(value[key])
+
+    gather(root)
+    holder, key = rng.choice(places)
+    if rng.random() < 0.15 and holder is not root:
+        del holder[key]
+    else:
+        holder[key] = rng.choice(VALUES)
+    return json.dumps(root[0]).encode()
+
+
+def _in_line(content, rng, change):
+    lines = content.strip().split(b"\n")
+    at = rng.randrange(len(lines))
+    return b"\n".join([*lines[:at], change(lines[at]), *lines[at + 1 :], b""])
+
+
+def _checked(body):
+    return b"%08x %s" % (zlib.crc32(body), body)
+
+
+def _in_archive(content, rng):
+    source, target = zipfile.ZipFile(io.BytesIO(content)), io.BytesIO()
+    names = source.namelist()
+    chosen = rng.choice(
+        names + [n for n in names if n.endswith(("data", "policy.pth", ".pkl"))] * 4
+    )
+    with zipfile.ZipFile(target, "w") as archive:
+        for name in names:
+            member = source.read(name)
+            archive.writestr(name, mutated(member, rng) if name == chosen else member)
+    return target.getvalue()
+
+
+def _in_table(content, rng):
+    table, target = pq.read_table(io.BytesIO(content)), io.BytesIO()
+    at = rng.randrange(table.num_columns)
+    values, value = table[at].to_pylist(), rng.choice(VALUES)
+    if table.schema.metadata and rng.random() < 0.2:
+        key, text = rng.choice(sorted(table.schema.metadata.items()))
+        table = table.replace_schema_metadata({key: _in_json(text, rng)})
+    else:
+        for row in range(len(values)) if rng.random() < 0.4 else [rng.randrange(len(values))]:
+            values[row] = value
+        try:
+            table = table.set_column(at, table.column_names[at], pa.array(values))
+        except (pa.ArrowException, OverflowError, UnicodeError):
+            table = table.remove_column(at)
+    try:
+        pq.write_table(table, target)
+    except pa.ArrowException:  # Parquet has no struct without fields.
+        return _in_bytes(content, rng)
+    return target.getvalue()

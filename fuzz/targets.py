@@ -1,0 +1,128 @@
+"""Each kind of file that rlgauge parses: a sound sample, and what a user would do with it."""
+
+import io
+import json
+import random
+import shutil
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+import rlgauge
+from fuzz.mutations import mutated
+from rlgauge.runner.api import with_suite_file
+from rlgauge.runner.preview import preview
+from rlgauge.suite.files import SuiteFile
+
+ROOT = Path(__file__).resolve().parents[1]
+AGENT, STORED = ROOT / "examples" / "acrobot", ROOT / "tests" / "stored" / "version-1"
+NORMALIZER = next(AGENT.rglob("*.pkl")).relative_to(AGENT).as_posix()
+
+SUITE = b"""policies: {a: random, b: {source: random, actions: sampled, step: 3}}
+conditions:
+  - env: CartPole-v1
+    grid: {perturb.action_delay: [1, 2]}
+    perturb: {scale: {length: 2}}
+  - {name: far, env: Pendulum-v1, kwargs: {g: 9.8}, max_steps: 5, reset_options: {x_init: 1}}
+episodes: 40
+race: true
+metrics: [cost:sum]
+"""
+CONFIG = b"""n_timesteps: 1000.0
+normalize: "dict(norm_obs=True)"
+frame_stack: 1
+env_wrapper: [{rl_zoo3.wrappers.FrameSkip: {skip: 2}}]
+env_kwargs: {}
+"""
+LOG = b"""episode,step,observation,action,reward,terminated,action_prob
+0,0,0,0,1.0,false,0.5
+0,1,1,1,0.5,true,0.5
+1,0,0,1,0.0,false,0.5
+1,1,1,0,2.0,true,0.5
+"""
+SCORES = b"algorithm,task,run,step,score\na,x,0,1,1.5\na,x,1,1,2\nb,x,0,1,3\nb,x,1,1,4.5\n"
+TABLE = np.array([[0.8, 0.2], [0.4, 0.6]])
+
+
+def _written(write, value):
+    write(file := io.BytesIO(), value)
+    return file.getvalue()
+
+
+def _agent(folder, _):
+    return rlgauge.evaluate(folder / "ppo.zip", "Acrobot-v1", episodes=1, max_steps=2)
+
+
+def _stored(folder, _):
+    results = rlgauge.load(folder)
+    results.export(io.StringIO(), "episodes", "csv")
+    rlgauge.charts(folder)
+    return [results, results.compare(), rlgauge.replay(results, worst=1)]
+
+
+def _log(_, file):
+    return rlgauge.estimate(file, TABLE, gamma=0.9, resamples=100)
+
+
+def _starts(_, file):
+    return rlgauge.evaluate("random", "CartPole-v1", starts=file, max_steps=1)
+
+
+_LOG_TABLE = pyarrow.csv.read_csv(io.BytesIO(LOG))
+#: By name: the folder that the file is in, its name, its content if it is not there, and its use.
+TARGETS = {
+    "checkpoint": (AGENT, "ppo.zip", None, _agent),
+    "normalizer": (AGENT, NORMALIZER, None, _agent),
+    "config": (AGENT, "ppo/config.yml", CONFIG, _agent),
+    "suite": (None, "suite.yaml", SUITE, lambda _, file: with_suite_file(SuiteFile(file), preview)),
+    "starts": (None, "starts.csv", b"seed;low;high\n1;-0,1;0,1\n2;0;0,05\n", _starts),
+    "starts-json": (None, "starts.jsonl", b'{"seed": 1, "low": -0.1}\n{"seed": 2}\n', _starts),
+    "scores": (None, "scores.csv", SCORES, lambda _, file: rlgauge.aggregate(file, resamples=100)),
+    "table": (
+        *(None, "policy.npy", _written(np.save, np.full((16, 4), 0.25))),
+        lambda _, file: rlgauge.evaluate(file, "FrozenLake-v1", episodes=1),
+    ),
+    "log": (None, "log.csv", LOG, _log),
+    "log-json": (
+        None,
+        "log.jsonl",
+        "\n".join(map(json.dumps, _LOG_TABLE.to_pylist())).encode(),
+        _log,
+    ),
+    "log-parquet": (
+        None,
+        "log.parquet",
+        _written(lambda f, t: pq.write_table(t, f), _LOG_TABLE),
+        _log,
+    ),
+    "manifest": (STORED, "run.json", None, _stored),
+    "episodes": (STORED, "episodes.parquet", None, _stored),
+    "journal": (STORED, "journal.log", None, _stored),
+    "estimates": (STORED, "offline.jsonl", None, _stored),
+}
+
+
+def attempt(target, seed):
+    """Uses a file that a seed has damaged, or with None a sound one. Returns whether it was taken.
+
+    Anything but a result in strict JSON, or an error of rlgauge's, is raised.
+    """
+    source, name, content, use = TARGETS[target]
+    with tempfile.TemporaryDirectory() as place, warnings.catch_warnings(action="ignore"):
+        if source:
+            shutil.copytree(source, place, dirs_exist_ok=True)
+        (file := Path(place, name)).parent.mkdir(exist_ok=True)
+        content = content or file.read_bytes()
+        file.write_bytes(content if seed is None else mutated(content, random.Random(seed)))
+        try:
+            found = use(Path(place), file)
+        except rlgauge.Error:
+            return False
+        for result in found if isinstance(found, list) else [found]:
+            json.dumps(result.to_dict(), allow_nan=False)
+            result.to_text(True)
+        return True

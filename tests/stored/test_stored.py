@@ -1,0 +1,35 @@
+"""What an earlier version stored must open. Never edit or remake the folders beside this file.
+
+version-1 was killed while it was being extended, so half of its rows are in the journal. Every
+episode is three steps of MountainCar, which pays -1 a step.
+"""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import rlgauge
+from rlgauge.offline import stored
+from tests.support import column
+
+VERSION_1 = Path(__file__).parent / "version-1"
+
+
+def test_it_opens_whole():
+    results = rlgauge.load(VERSION_1)
+    assert column(results, "seed") == [5, 6, 7, 8] * 4
+    assert column(results, "step") == [1] * 8 + [2] * 8
+    assert set(column(results, "discounted_return")) == {-1.75}
+    assert len(rlgauge.load(VERSION_1 / "confirmation").episodes) == 4
+    assert stored.read(VERSION_1)[0].results.get("is").value == pytest.approx(16 / 15)
+
+
+def test_it_replays_and_resumes(tmp_path):
+    shutil.copytree(VERSION_1, tmp_path, dirs_exist_ok=True)
+    assert rlgauge.replay(tmp_path, worst=1).episode_return == -3
+    late = {"source": "random", "wrappers": "rlgauge.wrappers:FrameSkip(skip=2)"}
+    condition = {"env": "MountainCar-v0", "grid": {"perturb.action_delay": [0, 1]}, "max_steps": 3}
+    suite = {"policies": {"early": "random", "late": late}, "conditions": [condition]}
+    rlgauge.run(suite, gamma=0.5, metrics="cost:sum", seeds=[5, 6, 7, 8, 9], out=tmp_path)
+    assert len(rlgauge.load(tmp_path).episodes) == 20
