@@ -1,6 +1,17 @@
-"""Lets `python -m rlgauge` stand for the command."""
+"""The command's process, as `rlgauge` or as `python -m rlgauge`."""
 
-from rlgauge.cli.app import main
+import sys
+
+from rlgauge.core.startup import preload
+
+
+def start() -> int:
+    """Runs the command, and returns its exit code."""
+    preload("rlgauge.cli.app", *["rlgauge.runner.api"] * (sys.argv[1:2] == ["run"]))
+    from rlgauge.cli.app import main
+
+    return main()
+
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    sys.exit(start())

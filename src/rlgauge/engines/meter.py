@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.wrappers import TimeLimit
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from rlgauge.core.errors import InputError
 from rlgauge.core.protocols import Context, Env, Step, Trajectory
@@ -18,6 +18,8 @@ from rlgauge.engines.reset_options import reset_options
 from rlgauge.metrics.info import InfoFold, number
 
 _StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
+#: They find nothing in Gymnasium's own environments, and cost three calls a step.
+_CHECKERS = (OrderEnforcing, PassiveEnvChecker)
 
 
 class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -40,9 +42,11 @@ class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._is_discounted = self._gamma != 1
         self._watched = condition.measures.watched
         self._limit = condition.max_steps or sys.maxsize
-        self._step = env.step
         if type(env) is TimeLimit:  # The meter counts steps anyway, so that call can be saved.
-            self._limit, self._step = min(self._limit, env._max_episode_steps), env.env.step
+            self._limit, env = min(self._limit, env._max_episode_steps), env.env
+        while type(env) in _CHECKERS and condition.task.is_stock:
+            env = env.env  # type: ignore[attr-defined]
+        self._step = env.step
         self._is_seeded = False
         self.options = reset_options(condition.reset_options, episode.options)
         self.length = 0

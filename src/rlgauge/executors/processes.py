@@ -7,7 +7,7 @@ while the others go on. loky starts them, since it needs no `if __name__ == "__m
 import multiprocessing.resource_tracker
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import wait
 from time import monotonic
@@ -29,12 +29,12 @@ def usable_cores() -> int:
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, modules: Sequence[str]) -> None:
         context = loky.backend.get_context("loky")
         self.connection, theirs = context.Pipe()
         self.process = context.Process(
             target=serve,
-            args=(theirs, os.getpid()),
+            args=(theirs, os.getpid(), modules),
             env={**ONE_THREAD, "ORT_DISABLE_TELEMETRY": "1"},
         )
         self.process.start()
@@ -58,10 +58,13 @@ class ProcessExecutor:
     Args:
         slots: The number of workers.
         silence: Seconds after which a job that has yielded nothing is taken to have hung.
+        modules: What a worker imports as it starts.
     """
 
-    def __init__(self, slots: int, silence: float | None = None) -> None:
-        self.slots = slots
+    def __init__(
+        self, slots: int, silence: float | None = None, modules: Sequence[str] = ()
+    ) -> None:
+        self.slots, self._modules = slots, modules
         self._silence = silence or float("inf")
         self._workers: list[_Worker] = []
 
@@ -72,7 +75,7 @@ class ProcessExecutor:
         # All start before any is waited for, so that they import side by side.
         while len(self._workers) < self.slots:
             with _interrupts_held():
-                self._workers.append(_Worker())
+                self._workers.append(_Worker(self._modules))
         worker = next(worker for worker in self._workers if worker.ticket is None)
         content = cloudpickle.dumps(job)
         worker.ticket = ticket

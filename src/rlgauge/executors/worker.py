@@ -9,13 +9,14 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 
 import psutil
 
 from rlgauge.core.errors import Error
+from rlgauge.core.startup import preload
 from rlgauge.core.text import flush_c_streams
 from rlgauge.executors.protocol import Ended, Message
 from rlgauge.executors.workspace import Workspace
@@ -24,10 +25,11 @@ _WATCH_INTERVAL = 0.2
 _PR_SET_PDEATHSIG = 1
 
 
-def serve(connection: Connection, parent: int) -> None:
-    """Runs the jobs that arrive on a connection, until it is closed."""
+def serve(connection: Connection, parent: int, modules: Sequence[str]) -> None:
+    """Imports some modules, and runs the jobs that arrive on a connection until it is closed."""
     _detach(connection)
     threading.Thread(target=_end_with_parent, args=(parent,), daemon=True).start()
+    preload(*modules)
     with closing(Workspace()) as workspace, suppress(EOFError, ConnectionError):
         while True:
             ticket, job = connection.recv()

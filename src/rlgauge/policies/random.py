@@ -15,7 +15,7 @@ from rlgauge.core.seeds import stream, stream_seed
 from rlgauge.policies.agents import BareAgent
 from rlgauge.policies.choosing import Chooser, Masking, choice_sizes
 from rlgauge.policies.distributions import Array
-from rlgauge.policies.streams import draws
+from rlgauge.policies.streams import choices, draws
 
 
 @dataclass(frozen=True)
@@ -68,10 +68,12 @@ class RandomPolicy:
             return _Maskable(self._actions(context.seed), context)
         return self._actions(context.seed)
 
-    def act(self, observations: Any, states: Sequence[Any]) -> Sequence[Any]:
+    def act(self, observations: Any, states: Sequence[Any]) -> Any:
         """Returns the next action of each episode."""
-        if not self._has_met_masks:
-            return list(map(next, states))
+        actions = self._masked(states) if self._has_met_masks else list(map(next, states))
+        return np.array(actions, np.int64) if type(self._space) is kinds.Discrete else actions
+
+    def _masked(self, states: Sequence[Any]) -> list[Any]:
         masks = [self._chooser.mask(s.context) if type(s) is _Maskable else None for s in states]
         return [
             next(state) if mask is None else self._legal(state, mask)
@@ -81,7 +83,7 @@ class RandomPolicy:
     def _actions(self, seed: int) -> Iterator[Any]:
         """The two commonest spaces have a quicker way."""
         if type(self._space) is kinds.Discrete:
-            return draws(seed, self._integers)
+            return choices(seed, int(self._space.start), int(self._space.n))
         if self._is_uniform_box:
             return draws(seed, self._uniform)
         space = copy.deepcopy(self._space)
@@ -97,10 +99,6 @@ class RandomPolicy:
             picks.append(legal[int(generator.random() * len(legal))])
             first += size
         return (np.reshape(picks, space.shape) + getattr(space, "start", 0)).astype(space.dtype)
-
-    def _integers(self, generator: np.random.Generator, count: int) -> Any:
-        space: Any = self._space
-        return generator.integers(space.start, space.start + space.n, count)
 
     def _uniform(self, generator: np.random.Generator, count: int) -> Any:
         space: Any = self._space

@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rlgauge.core.records import CellKey, Row
+from rlgauge.formats import arrow
 from rlgauge.metrics.info import SUCCESS, SUCCESS_AT_END
 from rlgauge.results.manifest import CellRecord, Manifest
 
@@ -65,24 +66,26 @@ def columns_of(rows: Sequence[Row]) -> Columns:
 
 
 def table_of(batches: Sequence[Columns]) -> pa.Table:
-    """Joins batches of columns. A metric that a batch lacks is null there."""
+    """Joins batches of columns, in the order of the episodes. What a batch lacks is null there."""
     metrics = sorted({name for batch in batches for name in batch if name.startswith(METRIC)})
     schema = pa.schema([*STORED, *(pa.field(name, pa.float64()) for name in metrics)])
-    return pa.table(
-        {
-            name: [
-                v for batch in batches for v in batch.get(name) or [None] * len(batch["episode"])
-            ]
-            for name in schema.names
-        },
-        schema,
-    )
+
+    def joined(name: str) -> list[Any]:
+        return [v for batch in batches for v in batch.get(name) or [None] * len(batch["episode"])]
+
+    episodes = joined("episode")
+    order = sorted(range(len(episodes)), key=episodes.__getitem__)
+    columns = []
+    for field in schema:
+        if len(values := joined(field.name)) != len(order):
+            raise ValueError(f"the column {field.name} has another length than the rest")
+        columns.append(arrow.from_list([values[at] for at in order], field.type))
+    return pa.table(columns, schema=schema)
 
 
 def numbers(table: pa.Table, column: str) -> NDArray[Any]:
     """Returns a column for NumPy, with NaN for null."""
-    values: NDArray[Any] = table[column].to_numpy()
-    return values
+    return arrow.to_numpy(table[column])
 
 
 def is_null(table: pa.Table, column: str) -> NDArray[np.bool_]:
@@ -134,7 +137,7 @@ class RowStore:
     def table(self, key: CellKey) -> pa.Table:
         """Returns a cell's rows in order. Of several for one episode, the last ok one wins."""
         self._pack(key)
-        parts = self._tables[key] or [STORED.empty_table()]
+        parts = self._tables[key] or [table_of([])]
         table = parts[0] if len(parts) == 1 else pa.concat_tables(parts, promote_options="default")
         episodes = numbers(table, "episode")
         if (np.diff(episodes) <= 0).any():
@@ -202,7 +205,7 @@ def episode_table(manifest: Manifest, tables: Sequence[pa.Table]) -> pa.Table:
         policy, condition = cell.policy, cell.condition
 
         def constant(value: Any, kind: Any) -> pa.Array:
-            return pa.repeat(pa.scalar(value, kind), len(table))
+            return arrow.repeated(value, kind, len(table))
 
         status = constant("ok", pa.string())
         if table["error"].null_count < len(table):

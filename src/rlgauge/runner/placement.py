@@ -35,7 +35,7 @@ def executor_for(options: SharedOptions, silence: float | None = None) -> Execut
     if options.executor == "processes":
         from rlgauge.executors.processes import ProcessExecutor, usable_cores
 
-        return ProcessExecutor(workers or usable_cores(), silence)
+        return ProcessExecutor(workers or usable_cores(), silence, ["rlgauge.runner.job"])
     require("ray", "ray", "That `executor`")
 
     from rlgauge.executors.ray_cluster import RayExecutor

@@ -8,6 +8,15 @@ from numpy.typing import NDArray
 
 #: Below this many episodes the interval covers noticeably less often than it claims.
 ENOUGH_EPISODES = 100
+#: The terms of t / z: each one's divisor, and its factors of 1, z^2, z^4 and so on.
+_FISHER = (
+    (1, (1,)),
+    (4, (1, 1)),
+    (96, (3, 16, 5)),
+    (384, (-15, 17, 19, 3)),
+    (92160, (-945, -1920, 1482, 776, 79)),
+    (368640, (17955, -765, -1782, 930, 339, 27)),
+)
 
 
 def mean_interval(values: NDArray[np.float64], confidence: float) -> tuple[float, float] | None:
@@ -34,10 +43,26 @@ def mean_interval(values: NDArray[np.float64], confidence: float) -> tuple[float
 
 
 def t_quantile(freedom: float, confidence: float) -> float:
-    """Returns the standard errors to each side of Student's central interval."""
-    from scipy.special import stdtrit
+    """Returns the standard errors to each side of Student's central interval.
 
-    return float(stdtrit(freedom, (1 + confidence) / 2))
+    With many degrees of freedom, Fisher's series in their inverse is good to ten digits. That
+    spares a small job the import of SciPy, which takes as long as its episodes.
+    """
+    z = normal_quantile(confidence)
+    if not freedom > 20 * max(4, square := z * z):
+        from scipy.special import stdtrit
+
+        return float(stdtrit(freedom, (1 + confidence) / 2))
+    return z * sum(
+        sum(factor * square**power for power, factor in enumerate(factors))
+        / (over * freedom**order)
+        for order, (over, factors) in enumerate(_FISHER)
+    )
+
+
+def normal_quantile(confidence: float) -> float:
+    """Returns the same for the normal distribution."""
+    return -NormalDist().inv_cdf(tail) if (tail := (1 - confidence) / 2) > 0 else math.inf
 
 
 def widened(center: float, error: float, skewness: float, quantile: float) -> tuple[float, float]:
@@ -66,7 +91,7 @@ def moments(values: NDArray[np.float64]) -> tuple[float, float, float]:
 
 def rate_interval(successes: int, trials: int, confidence: float) -> tuple[float, float]:
     """Wilson's score interval: the rates p with |successes / trials - p| <= z sqrt(p(1-p)/n)."""
-    z = -NormalDist().inv_cdf((1 - confidence) / 2)
+    z = normal_quantile(confidence)
     center = (successes + z**2 / 2) / (trials + z**2)
     half = z * math.sqrt(successes * (trials - successes) / trials + z**2 / 4) / (trials + z**2)
     return (0.0 if successes == 0 else center - half, 1.0 if successes == trials else center + half)

@@ -1,0 +1,50 @@
+"""Columns to and from Arrow, by their buffers.
+
+Arrow's own conversions import pandas wherever that is installed, which would be a fifth of a small
+job's time. They remain for nested columns.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+_NUMBERS = {pa.int64(): np.int64, pa.float64(): np.float64, pa.bool_(): np.bool_}
+
+
+def from_list(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    """Returns a column of some type, which is null where a value is None."""
+    kinds = set(map(type, values))
+    if kinds <= {type(None)}:
+        return pa.nulls(len(values), kind)
+    if kinds != {{pa.int64(): int, pa.float64(): float, pa.bool_(): bool}.get(kind)}:
+        return pa.array(values, kind)
+    array: NDArray[Any] = np.array(values, _NUMBERS[kind])
+    array = np.packbits(array, bitorder="little") if kind == pa.bool_() else array
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(array)])
+
+
+def repeated(value: Any, kind: pa.DataType, count: int) -> pa.Array:
+    """Returns a column that holds one value throughout."""
+    if not isinstance(value, str):
+        return pa.repeat(from_list([value], kind)[0], count)
+    ends = np.array([0, len(content := value.encode())], np.int32)
+    one = pa.Array.from_buffers(kind, 1, [None, pa.py_buffer(ends), pa.py_buffer(content)])
+    return pa.repeat(one[0], count)
+
+
+def to_numpy(column: pa.ChunkedArray) -> NDArray[Any]:
+    """Returns a column for NumPy, with NaN for null."""
+    if column.type not in (pa.int64(), pa.float64()) or 0 < column.null_count < len(column):
+        return np.asarray(column.to_numpy())
+    if column.null_count:
+        return np.full(len(column), np.nan)
+    dtype = _NUMBERS[column.type]
+    parts = [
+        np.frombuffer(chunk.buffers()[1], dtype, len(chunk), 8 * chunk.offset)
+        for chunk in column.chunks
+        if len(chunk)
+    ]
+    return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, dtype), *parts])
