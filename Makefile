@@ -3,16 +3,32 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test quick lint format docs fuzz check-install benchmarks setup
+# The tests that need no framework.
+CORE := $(addprefix tests/, aggregates cli core metrics results sinks stats stored suite \
+	engines/test_lanes.py environments/test_families.py environments/test_perturbations.py \
+	environments/test_sources.py executors/test_contract.py formats/test_arrow.py \
+	formats/test_files.py formats/test_pickles.py formats/test_tables.py formats/test_yaml_files.py \
+	offline/test_estimators.py offline/test_losses.py runner/test_failures.py runner/test_planning.py \
+	runner/test_resume.py runner/test_rounds.py runner/test_shards.py training/test_snapshots.py \
+	test_fuzzing.py)
+
+.PHONY: demo test quick newest lint format docs fuzz check-install benchmarks setup
 
 demo: .venv/.core
 	$(BIN)/rlgauge run examples/acrobot/ppo.zip random --env Acrobot-v1 --out runs/demo --replace
 
 test: setup
+	$(BIN)/python -m compileall -q src # Or, where Python may not cache it, each worker compiles it.
 	$(BIN)/pytest -n auto
 
 quick: setup
-	$(BIN)/pytest -n auto -m "not slow"
+	$(BIN)/pytest -n auto -m "not slow" $(CORE)
+
+# RLlib holds .venv at the oldest Gymnasium that we support. This has the newest of everything.
+newest:
+	$(PYTHON) -m venv --clear .venv/newest
+	.venv/newest/bin/pip install --quiet ".[box2d,mujoco]" hypothesis jsonschema pandas pytest-xdist
+	.venv/newest/bin/pytest -n auto $(CORE)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -21,7 +21,7 @@ from loky import get_reusable_executor
 from loky.backend import get_context
 
 import rlgauge
-from rlgauge.core.global_state import ONE_THREAD
+from rlgauge.core.startup import ONE_THREAD
 from rlgauge.environments.mujoco_log import quiet_mujoco
 
 WORKERS = 2

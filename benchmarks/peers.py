@@ -119,6 +119,7 @@ def _rllib(actor, env_id, envs):
 
 def _torchrl(actor, env_id, envs):
     """`rollout` over Gymnasium's vector, which is many times faster than a `SerialEnv`."""
+    os.environ["RL_LOGGING_LEVEL"] = "WARNING"
     from tensordict.nn import TensorDictModule
     from torchrl.envs import GymWrapper
 

@@ -1,11 +1,16 @@
 """The only place that starts Ray: two nodes on loopback that reach nothing beyond this machine."""
 
+import importlib.util
 import ipaddress
 
 import pytest
 
 #: Tests that use the cluster share one process, and so one cluster.
-ON_RAY = [pytest.mark.xdist_group("ray"), pytest.mark.slow]
+ON_RAY = [
+    pytest.mark.xdist_group("ray"),
+    pytest.mark.slow,
+    pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed"),
+]
 
 
 @pytest.fixture(scope="module")

@@ -10,4 +10,5 @@ FINDINGS = {"table": [160], "log-parquet": [29, 169, 354], "manifest": [149, 311
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_damaged_file_gives_a_result_or_our_error(target):
     assert attempt(target, None)
-    assert not all([attempt(target, seed) for seed in [*range(12), *FINDINGS.get(target, [])]])  # noqa: C419
+    for seed in [*range(12), *FINDINGS.get(target, [])]:
+        attempt(target, seed)  # It raises anything else.

@@ -7,7 +7,7 @@ from rlgauge.core.startup import preload
 
 def start() -> int:
     """Runs the command, and returns its exit code."""
-    preload("rlgauge.cli.app", *["rlgauge.runner.api"] * (sys.argv[1:2] == ["run"]))
+    preload("rlgauge.cli.app")
     from rlgauge.cli.app import main
 
     return main()

@@ -186,6 +186,15 @@ def test_guesses_about_a_tables_layout_are_stated(written):
     assert "table-assumed" not in codes(aggregate(written(LONG)))
 
 
+def test_columns_may_be_named(written):
+    table = written("Who,Try,Points\na,0,1\na,1,3\nb,0,5\nb,1,9")
+    found = aggregate(table, columns={"algorithm": "Who", "run": "Try", "score": "Points"})
+    assert [by_metric(found, name)["mean"].value for name in "ab"] == [2, 7]
+    assert "who and try" in message(aggregate(table, columns={"score": "Points"}), "table-assumed")
+    with pytest.raises(rlgauge.InputError, match="no column pints"):
+        aggregate(table, columns={"score": "Pints"})
+
+
 def test_a_curve_is_of_all_runs_when_they_log_at_different_steps(written):
     table = "run,step,score\n0,10,0\n0,20,2\n0,30,4\n1,11,100\n1,21,102\n1,31,104"
     curve = [(p.step, p.value) for p in aggregate(written(table)).curves if p.metric == "mean"]

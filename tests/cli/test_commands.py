@@ -52,10 +52,10 @@ def test_help_loads_no_framework(arguments):
     assert not heavy & imported_by(*arguments)
 
 
-def test_a_checkpoint_runs_without_torch_or_sb3():
-    modules = imported_by("run", EXAMPLE, "--env", "Acrobot-v1", "--episodes", 1, "--workers", 0)
+def test_a_checkpoint_runs_without_torch_or_any_slow_import(tmp_path):
+    modules = imported_by("run", EXAMPLE, "--env", "Acrobot-v1", "--workers", 0, "--out", tmp_path)
     assert "onnxruntime" in modules
-    assert not {"torch", "stable_baselines3"} & modules
+    assert not {"torch", "stable_baselines3", "onnx", "pandas", "scipy"} & modules
 
 
 WATCHER = """
@@ -250,3 +250,20 @@ def test_shards_are_merged_and_exported(cli, suite, tmp_path):
 @pytest.mark.parametrize("flags", [["--out", "x" * 300], ["--starts", "~no-such-user/s.csv"]])
 def test_an_impossible_path_exits_2(cli, flags):
     assert cli("run", "random", "--env", "CartPole-v1", "--workers", 0, *flags).code == 2
+
+
+def test_show_has_both_the_episodes_and_the_estimates_of_a_folder(cli):
+    rlgauge.evaluate("random", "FrozenLake-v1", episodes=9, out="both", record=True)
+    found = rlgauge.estimate("both", "random", gamma=1, methods="is", out="both")
+    shown = cli("show", "both", "--json").json
+    assert (shown["summary"][0]["episodes"], shown["estimates"]) == (
+        9,
+        found.to_dict()["estimates"],
+    )
+
+
+def test_a_flag_overrides_a_policys_own_entry(cli, tmp_path):
+    (tmp_path / "suite.yaml").write_text(
+        "policies: {source: random, masks: 'on'}\nenv: CartPole-v1"
+    )
+    assert cli("run", "suite.yaml", "--workers", 0, "--masks", "off").code == 0

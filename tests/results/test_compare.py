@@ -243,3 +243,13 @@ def test_a_baseline_on_another_environment_passes_no_gate(tmp_path):
     (gate,) = rlgauge.evaluate("random", "CartPole-v1", episodes=3, no_worse_than=tmp_path).gates
     assert (gate.passed, gate.value) == (False, None)
     assert "MountainCar-v0" in gate.reason
+
+
+def test_a_selection_keeps_its_gates():
+    results = rlgauge.evaluate(players(low=0, high=9), f"{ENVS}:Lottery", min_mean=5)
+    assert (results.select("low").passed, results.select("high").passed) == (False, True)
+
+
+def test_the_answer_says_first_that_the_environments_differ():
+    runs = [rlgauge.evaluate("random", env, episodes=3) for env in ("CartPole-v1", "Pendulum-v1")]
+    assert rlgauge.compare(*runs).answer.startswith("The runs are on different environments")

@@ -55,7 +55,7 @@ def test_a_files_suffix_sets_the_format(results, tmp_path):
     with pytest.raises(rlgauge.InputError, match=r"\.csv, \.json or \.md"):
         results.export(tmp_path / "a.xlsx")
     with pytest.raises(rlgauge.StoreError, match="Cannot write"):
-        results.export(tmp_path / "absent" / "a.csv")
+        results.export(tmp_path / "a.md" / "a.csv")
     assert [path.name for path in tmp_path.iterdir()] == ["a.md"]
 
 

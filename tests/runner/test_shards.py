@@ -110,3 +110,12 @@ def test_failures_that_merely_arrive_first_do_not_stop_a_run():
         {"policies": "random", "conditions": condition, "seeds": range(48), "lanes": 128}
     )
     assert (results.episodes.num_rows, results.failed) == (16 * 48, 16 * 45)
+
+
+def test_merging_by_a_pattern_keeps_the_recorded_steps(tmp_path):
+    for part in (1, 2):
+        options = {"shard": f"{part}/2", "out": tmp_path / f"part-{part}", "record": True}
+        rlgauge.evaluate("random", "FrozenLake-v1", episodes=9, **options)
+    merged = rlgauge.merge(tmp_path / "part-*", tmp_path / "all")
+    log = rlgauge.estimate(tmp_path / "all", "random", gamma=1, methods="is").log
+    assert (log.episodes, log.steps) == (9, sum(merged.episodes["length"].to_pylist()))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rlgauge.stats.intervals import mean_interval, moments, rate_interval
+from rlgauge.stats.intervals import mean_interval, moments, rate_interval, t_quantile
 from rlgauge.stats.tails import worst_tenth_mean
 
 
@@ -58,3 +58,10 @@ def test_rates_agree_with_scipy(successes, trials):
 @pytest.mark.parametrize(("count", "expected"), [(1, 1), (10, 1), (11, 1.5), (30, 2)])
 def test_the_worst_tenth_is_rounded_up(count, expected):
     assert worst_tenth_mean(np.arange(count, 0.0, -1)) == expected
+
+
+@pytest.mark.parametrize("confidence", [0.5, 0.95, 0.999, 1 - 1e-6])
+def test_the_series_for_students_quantile_agrees_with_scipy(confidence):
+    for freedom in [1, 30, 80.5, 99, 220, 500, 10**6]:
+        expected = stats.t.ppf((1 + confidence) / 2, freedom)
+        assert t_quantile(freedom, confidence) == pytest.approx(expected, rel=1e-9)

@@ -27,7 +27,7 @@ def test_it_opens_whole():
 
 def test_it_replays_and_resumes(tmp_path):
     shutil.copytree(VERSION_1, tmp_path, dirs_exist_ok=True)
-    assert rlgauge.replay(tmp_path, worst=1).episode_return == -3
+    assert rlgauge.replay(tmp_path, worst=16).matches  # So the random streams are the same too.
     late = {"source": "random", "wrappers": "rlgauge.wrappers:FrameSkip(skip=2)"}
     condition = {"env": "MountainCar-v0", "grid": {"perturb.action_delay": [0, 1]}, "max_steps": 3}
     suite = {"policies": {"early": "random", "late": late}, "conditions": [condition]}

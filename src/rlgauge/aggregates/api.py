@@ -9,12 +9,14 @@ import numpy as np
 
 from rlgauge.aggregates.reference import normalized
 from rlgauge.aggregates.results import Aggregate, Aggregates, CurvePoint, Improvement, ProfilePoint
-from rlgauge.aggregates.scores import Score, Scores
+from rlgauge.aggregates.scores import Scores
+from rlgauge.aggregates.tables import Score
 from rlgauge.core.errors import InputError
 from rlgauge.core.records import RunWarning
 from rlgauge.core.seeds import stream
 from rlgauge.core.text import counted, listing
 from rlgauge.stats.intervals import mean_interval
+from rlgauge.stats.resampling import central
 from rlgauge.stats.strata import METRICS, Floats, Strata
 from rlgauge.suite.decisions import AggregateOptions
 from rlgauge.suite.fields import with_options
@@ -41,7 +43,7 @@ def aggregate(scores: Any, **options: Any) -> Aggregates:
         InputError: A table cannot be read, a task has no reference, or none is common to all.
     """
     settings = AggregateOptions(**options)
-    read = Scores(scores, settings.metric)
+    read = Scores(scores, settings.metric, settings.columns)
     rows, tasks, warnings = _on_common_tasks(read.rows)
     rows = rows if settings.reference is None else normalized(rows, settings.reference)
     last = {row[:3]: row for row in sorted(rows, key=lambda row: row.step or 0)}
@@ -92,9 +94,8 @@ class _Bootstrap:
     def _ends(self, points: Floats, resampled: Floats, can_vary: bool) -> list[_Ends]:
         if not can_vary:
             return [(point, None, None) for point in points.tolist()]
-        tail = (1 - self._settings.confidence) / 2
-        lows, highs = np.quantile(resampled, [tail, 1 - tail], axis=0).tolist()
-        return list(zip(points.tolist(), lows, highs, strict=True))
+        ends = central(resampled, self._settings.confidence).tolist()
+        return list(zip(points.tolist(), *ends, strict=True))
 
     def _of(
         self, name: str, strata: Strata, count: int, statistic: Callable[[Floats], Floats]
@@ -104,7 +105,7 @@ class _Bootstrap:
 
     def metrics(self, name: str, strata: Strata, count: int) -> dict[str, _Ends]:
         settings = self._settings
-        ends = self._of(name, strata, count, lambda w: strata.metrics(w, settings.target))
+        ends = self._of(name, strata, count, lambda w: strata.metrics(w, settings.gap_target))
         found = dict(zip(METRICS, ends, strict=True))
         # A resample never leaves the range of a few runs, so alone they call for Student's t.
         if len(strata.tasks) == 1 and settings.intervals != "rliable":

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rlgauge.aggregates.scores import Score, label_at, number_at
+from rlgauge.aggregates.tables import Score, label_at, number_at
 from rlgauge.core.errors import InputError, suggest
 from rlgauge.core.paths import user_path
 from rlgauge.core.text import listing

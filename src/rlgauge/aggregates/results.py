@@ -7,7 +7,7 @@ from typing import Any
 from rlgauge.core.records import RunWarning
 from rlgauge.core.text import counted, one_line
 from rlgauge.results import export
-from rlgauge.results.layout import (
+from rlgauge.results.text import (
     Grid,
     aligned,
     as_html,

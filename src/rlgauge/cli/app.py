@@ -17,6 +17,7 @@ from rlgauge.cli.decisions import aggregate, compare
 from rlgauge.cli.folders import export, merge, show
 from rlgauge.cli.offline import offline
 from rlgauge.cli.run import run, schema
+from rlgauge.cli.slips import explain
 from rlgauge.cli.views import replay, report
 from rlgauge.cli.watch import watch
 from rlgauge.core.errors import EpisodeError, Error
@@ -69,7 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             code = command(*bound.args, **bound.kwargs)
         return code if isinstance(code, int) else console.DONE
     except CycloptsError as error:
-        console.complain(f"{error} See --help.")
+        console.complain(explain(str(error), sys.argv[1:] if arguments is None else arguments))
         return console.BAD_INPUT
     except EpisodeError as error:
         # The traceback is of the user's own code, which is what they need in order to mend it.

@@ -1,5 +1,6 @@
 """Keeps stdout for results, and says what went wrong on stderr."""
 
+import errno
 import json
 import os
 import sys
@@ -55,7 +56,10 @@ def write(text: str) -> None:
     encoding = sys.stdout.encoding or "utf-8"
     if not all(bar.encode(encoding, "ignore") for bar in BARS):
         text = text.translate(str.maketrans(BARS, PLAIN_BARS))
-    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except OSError as error:  # A closed pipe is EINVAL on Windows.
+        raise BrokenPipeError if error.errno == errno.EINVAL else error from None
 
 
 def write_json(content: Mapping[str, Any]) -> None:

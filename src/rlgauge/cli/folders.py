@@ -1,7 +1,7 @@
 """The commands that work on stored runs."""
 
 import sys
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from cyclopts import Parameter
 
@@ -29,20 +29,31 @@ def show(folder: str, /, *, json: Json = False, full: Full = False, **options: A
 
 
 def stored_run(folder: Any, given: dict[str, Any]) -> tuple[console.Printable, int]:
-    """Returns a folder's episodes, or else its estimates from a log, and the exit code."""
+    """Returns a folder's episodes and its estimates from a log, and the exit code."""
     from rlgauge.core.paths import user_path
+    from rlgauge.offline import stored
     from rlgauge.results.folder import holds_run
     from rlgauge.results.results import load
 
-    if not (given or holds_run(path := user_path(folder))):
-        from rlgauge.offline import stored
-
-        if entries := stored.read(path):
-            return stored.OfflineHistory(entries), console.DONE
+    estimates = stored.OfflineHistory(stored.read(path := user_path(folder)))
+    if estimates.entries and not (given or holds_run(path)):
+        return estimates, console.DONE
     gates = {name: given.pop(name) for name in Gates.model_fields if name in given}
     results = load(folder, **given)
     results = results.judge(**gates) if gates else results
-    return results, console.exit_code(results)
+    return _Both(estimates, results) if estimates.entries else results, console.exit_code(results)
+
+
+class _Both(NamedTuple):
+    estimates: console.Printable
+    episodes: console.Printable
+
+    def to_dict(self) -> dict[str, Any]:
+        first, second = (part.to_dict() for part in self)
+        return first | second | {"warnings": second["warnings"] + first["warnings"]}
+
+    def to_text(self, full: bool) -> str:
+        return f"{self.episodes.to_text(full)}\n\n{self.estimates.to_text(full)}"
 
 
 def export(
@@ -65,7 +76,7 @@ def export(
 
     results = load(folder)
     if to is None and hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="backslashreplace", newline="")
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
     results.export(to or sys.stdout, table, format or (None if to else "csv"))
     return console.DONE
 

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
@@ -11,10 +10,14 @@ from rlgauge.cli import console
 from rlgauge.cli.flags import GROUPS, named_policy, read_flags, read_pairs, with_option_flags
 from rlgauge.cli.folders import Full, Json
 from rlgauge.core.errors import InputError
+from rlgauge.core.paths import user_path
+from rlgauge.core.startup import preload
+from rlgauge.runner.placement import started_early
 from rlgauge.suite.options import COMMAND_DEFAULTS, Options
-from rlgauge.suite.specs import Suite
+from rlgauge.suite.specs import SUFFIXES, Suite
 
 _WHAT = GROUPS["What to evaluate"]
+_RUNNER = "rlgauge.runner.session"
 
 
 @with_option_flags(Options)
@@ -43,9 +46,6 @@ def run(
         full: Print every table, however large the run.
         options: The options of `evaluate`.
     """
-    from rlgauge.runner.api import with_suite_file
-    from rlgauge.suite.files import SUFFIXES, SuiteFile
-
     flags = read_flags(options) | ({} if env is None else {"env": env})
     act = functools.partial(_preview if dry_run else _run, as_json=json, full=full)
     with console.running_users_code():
@@ -58,8 +58,12 @@ def run(
                 Suite(policies=list(map(named_policy, policy)), **{**COMMAND_DEFAULTS, **flags})
             )
         elif len(policy) == 1:
+            preload(_RUNNER)
+            from rlgauge.runner.api import with_suite_file
+            from rlgauge.suite.files import SuiteFile
+
             file = SuiteFile(
-                Path(policy[0]), COMMAND_DEFAULTS, read_pairs(set or [], "--set"), flags
+                user_path(policy[0]), COMMAND_DEFAULTS, read_pairs(set or [], "--set"), flags
             )
             report = with_suite_file(file, act)
         else:
@@ -69,17 +73,19 @@ def run(
 
 def _run(suite: Suite, as_json: bool, full: bool) -> Callable[[], int]:
     """Runs a suite. Returns what is to be done once stdout is ours again."""
-    from rlgauge.runner.session import Interrupted, run_suite
+    with started_early(suite) as executor:
+        preload(_RUNNER)
+        from rlgauge.runner.session import Interrupted, run_suite
 
-    try:
-        results = run_suite(suite)
-        code = console.exit_code(results)
-        remark = f"The episodes are in {suite.out}." if suite.out and suite.progress else ""
-    except Interrupted as interruption:
-        results, code = interruption.results, console.INTERRUPTED
-        remark = "Interrupted. " + (
-            "Repeat the command to go on." if suite.out else "With `out`, a run can resume."
-        )
+        try:
+            results = run_suite(suite, executor)
+            code = console.exit_code(results)
+            remark = f"The episodes are in {suite.out}." if suite.out and suite.progress else ""
+        except Interrupted as interruption:
+            results, code = interruption.results, console.INTERRUPTED
+            remark = "Interrupted. " + (
+                "Repeat the command to go on." if suite.out else "With `out`, a run can resume."
+            )
 
     def report() -> int:
         console.write_results(results, as_json, full)

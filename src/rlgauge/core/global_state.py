@@ -14,11 +14,6 @@ import numpy as np
 
 from rlgauge.core.seeds import stream_seed
 
-#: Numerical libraries read these when they are loaded.
-ONE_THREAD = dict.fromkeys(
-    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
-) | {"OPENCV_FOR_THREADS_NUM": "1"}
-
 
 @dataclass(frozen=True, eq=False)
 class RandomState:

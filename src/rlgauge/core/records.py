@@ -10,6 +10,9 @@ from rlgauge.core.text import printable, shorten
 #: Whether an episode's row is known to depend on its policy, condition and seed alone.
 Reproducibility = Literal["reproducible", "unverified", "not reproducible"]
 
+#: Seconds between reports. One is due after any step, so silence means that a step has hung.
+REPORT_INTERVAL = 0.1
+
 
 @dataclass(frozen=True)
 class RunWarning:

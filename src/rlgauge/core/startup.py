@@ -3,6 +3,11 @@
 import gc
 import importlib
 
+#: Numerical libraries read these when they are loaded.
+ONE_THREAD = dict.fromkeys(
+    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
+) | {"OPENCV_FOR_THREADS_NUM": "1"}
+
 
 def preload(*modules: str) -> None:
     """Imports modules, and hides all that exists by then from the garbage collector.

@@ -113,3 +113,10 @@ def spaces_key(value: Any) -> Hashable:
     if isinstance(value, spaces.Box):
         return str(value.dtype), value.shape, hash(value.low.tobytes() + value.high.tobytes())
     return repr(value)
+
+
+def rows_of(batch: Any, count: int) -> list[Any]:
+    """Splits a batch of observations."""
+    if isinstance(batch, np.ndarray):
+        return list(batch)
+    return [mapped(lambda part, at=at: part[at], batch) for at in range(count)]  # type: ignore[misc]

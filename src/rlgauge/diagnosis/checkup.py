@@ -16,9 +16,10 @@ from rlgauge.diagnosis.repeating import about_repeating
 from rlgauge.engines.width import most_lanes
 from rlgauge.policies.fixed_rows import DEFAULT_WIDTH
 from rlgauge.results.findings import noted_warnings
-from rlgauge.results.layout import Grid, aligned, warning_blocks
 from rlgauge.results.manifest import PolicyRecord
+from rlgauge.results.text import Grid, aligned, warning_blocks
 from rlgauge.runner.plan import make_plan
+from rlgauge.suite.decisions import Gates
 from rlgauge.suite.specs import Suite
 
 _TIMED_STEPS = 200
@@ -103,6 +104,8 @@ def check(policy: Any, env: Any = None, **options: Any) -> Checkup:
         InputError: Something that was given cannot be used.
     """
     suite = Suite(policies=policy, conditions=env, **options)
+    if idle := [name for name in options if name in ("out", "race", *Gates.model_fields)]:
+        raise InputError(f"`{idle[0]}` is for a run, and a check makes none. Leave it out.")
     with preserved_random_state():
         plan = make_plan(suite)
         if len(plan.manifest.cells) != 1:

@@ -16,7 +16,7 @@ import numpy as np
 from rlgauge.core.errors import InputError
 from rlgauge.core.global_state import seed_global_generators
 from rlgauge.core.protocols import Agent, Env, Policy
-from rlgauge.core.records import Episode, Failure, Report, Row
+from rlgauge.core.records import REPORT_INTERVAL, Episode, Failure, Report, Row
 from rlgauge.engines.batches import allocate, check_size
 from rlgauge.engines.condition import Condition
 from rlgauge.engines.context import LaneContext
@@ -25,8 +25,6 @@ from rlgauge.engines.meter import Meter, meter_for
 from rlgauge.engines.queue import Queue
 from rlgauge.engines.width import Stopwatch, even_width
 
-#: Seconds between reports. One is due after any step, so silence means that a step has hung.
-REPORT_INTERVAL = 0.1
 #: An environment that calls `sys.exit` fails its episode, not the run.
 _FAULTS = (Exception, SystemExit)
 

@@ -64,7 +64,7 @@ class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
             else self.env.reset(seed=seed)
         )
         if not (isinstance(result, tuple) and len(result) == 2):
-            raise InputError("`reset` must return (observation, info), or else take no `seed`")
+            raise InputError("`reset` must return (observation, info), or else take no seed")
         self.length, self.done = 0, False
         self._total = self._discounted = 0.0
         self._discount = 1.0

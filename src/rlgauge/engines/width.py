@@ -15,7 +15,7 @@ MAX_AUTO_LANES = 128
 #: lanes only push the simulators out of the processor's cache and hold back their rows.
 _CALL_SHARE = 0.03
 #: An environment that steps within this many seconds has little to keep in the cache.
-_LIGHT_STEP, _LIGHT_CALL_SHARE = 40e-6, 0.01
+_LIGHT_STEP, _LIGHT_CALL_SHARE = 22e-6, 0.01
 #: What one turn of the engine's own loop costs, in seconds, on top of the policy's call.
 _TURN_COST = 2e-6
 _TIMED_CALLS = 16

@@ -12,6 +12,7 @@ import numpy as np
 
 from rlgauge.core.errors import InputError, describe, suggest
 from rlgauge.core.protocols import Env
+from rlgauge.core.text import listing
 from rlgauge.environments.legacy import layers
 
 
@@ -95,7 +96,11 @@ class SetAttributes(gymnasium.Wrapper[Any, Any, Any, Any]):
             owner, name = self._get(node.value), node.attr
         if not hasattr(owner, name):  # Setting it would succeed, and change nothing.
             public = [known for known in dir(owner) if not known.startswith("_")]
+            numeric = [
+                key for key, value in getattr(owner, "__dict__", {}).items() if type(value) is float
+            ]
             near = suggest(name, public) or " It must exist once the environment is made."
+            near += f" Its numbers are {listing(numeric, 12)}." * bool(numeric)
             raise InputError(f"{type(owner).__name__} has no attribute {name!r}.{near}")
         return owner, name
 

@@ -208,7 +208,8 @@ def _lifetime(source: Source, wrappers: tuple[Reference, ...], reuse: bool) -> L
 
 def _remedy(error: BaseException) -> str:
     if isinstance(error, gymnasium.error.DependencyNotInstalled):
-        return ""  # Gymnasium's message has the command.
+        extras = [name for name in ("box2d", "mujoco") if name in str(error).lower()]
+        return "".join(f"\nOr run: pip install 'rlgauge[{name}]'" for name in extras)
     if isinstance(error, ModuleNotFoundError):
         return "\nInstall the package that provides it."
     return "\nCheck its arguments and its wrappers."

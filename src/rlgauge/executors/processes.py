@@ -7,6 +7,7 @@ while the others go on. loky starts them, since it needs no `if __name__ == "__m
 import multiprocessing.resource_tracker
 import os
 import signal
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import wait
@@ -16,7 +17,7 @@ import cloudpickle
 import loky
 import loky.backend.resource_tracker
 
-from rlgauge.core.global_state import ONE_THREAD
+from rlgauge.core.startup import ONE_THREAD
 from rlgauge.executors.protocol import POLL_INTERVAL, STARTUP_ALLOWANCE, Ended, Job, Message
 from rlgauge.executors.worker import kill_family, serve
 
@@ -68,20 +69,23 @@ class ProcessExecutor:
         self._silence = silence or float("inf")
         self._workers: list[_Worker] = []
 
-    def submit(self, ticket: int, job: Job) -> None:
-        """Sends a job to an idle worker."""
+    def start(self) -> None:
+        """Starts the workers that are lacking, and waits for none. They import side by side."""
         for worker in [w for w in self._workers if w.ticket is None and not w.process.is_alive()]:
             self._retire(worker)
-        # All start before any is waited for, so that they import side by side.
         while len(self._workers) < self.slots:
             with _interrupts_held():
                 self._workers.append(_Worker(self._modules))
+
+    def submit(self, ticket: int, job: Job) -> None:
+        """Sends a job to an idle worker."""
+        self.start()
         worker = next(worker for worker in self._workers if worker.ticket is None)
         content = cloudpickle.dumps(job)
         worker.ticket = ticket
         worker.deadline = monotonic() + max(self._silence, STARTUP_ALLOWANCE)
         with suppress(ConnectionError):  # The next poll reports its death.
-            worker.connection.send((ticket, content))
+            worker.connection.send((ticket, content, sys.path))
 
     def poll(self) -> list[Message | Ended]:
         """Waits briefly for news from any worker."""
@@ -123,7 +127,8 @@ class ProcessExecutor:
             for worker in self._workers:
                 worker.connection.close()
             for worker in sorted(self._workers, key=lambda worker: worker.ticket is None):
-                self._retire(worker, _SECONDS_TO_EXIT if worker.ticket is None else 0.0)
+                is_idle = worker.ticket is None and worker.deadline  # It has had a job.
+                self._retire(worker, _SECONDS_TO_EXIT if is_idle else 0.0)
         finally:  # Ctrl-C may have ended the waiting.
             while self._workers:
                 self._retire(self._workers[0])

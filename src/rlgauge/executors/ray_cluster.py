@@ -15,7 +15,8 @@ import cloudpickle
 import ray
 
 from rlgauge.core.errors import InputError, describe
-from rlgauge.core.global_state import ONE_THREAD, one_thread
+from rlgauge.core.global_state import one_thread
+from rlgauge.core.startup import ONE_THREAD
 from rlgauge.core.version import __version__
 from rlgauge.executors.local_modules import LocalModules
 from rlgauge.executors.protocol import POLL_INTERVAL, STARTUP_ALLOWANCE, Ended, Job, Message

@@ -32,7 +32,8 @@ def serve(connection: Connection, parent: int, modules: Sequence[str]) -> None:
     preload(*modules)
     with closing(Workspace()) as workspace, suppress(EOFError, ConnectionError):
         while True:
-            ticket, job = connection.recv()
+            ticket, job, path = connection.recv()
+            sys.path += [folder for folder in path if folder not in sys.path]  # It may have grown.
             for event in run_job(ticket, job, workspace):
                 connection.send(event)
     # The driver is waiting, and taking the interpreter apart would take longer than a small job.

@@ -1,8 +1,10 @@
-"""NumPy arrays and Gymnasium spaces, rebuilt from the records of the pickle reader."""
+"""NumPy arrays and Gymnasium spaces, from .npy files and the records of the pickle reader."""
 
+import io
 import math
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,14 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from rlgauge.core.protocols import Space
-from rlgauge.formats.files import MAX_DEPTH, FormatError, too_deep
+from rlgauge.formats.files import (
+    MAX_ARCHIVE_BYTES,
+    MAX_DEPTH,
+    FormatError,
+    read_bytes,
+    reading,
+    too_deep,
+)
 from rlgauge.formats.pickles import Call, attributes_of, mapping_of, read_pickle
 
 #: The most numbers in a space, and the most spaces nested in one.
@@ -135,3 +144,24 @@ def _space_of(record: Any, depth: int, budget: Iterator[int]) -> Space:
             spaces.Discrete(counts.item()) if kind == "Discrete" else spaces.MultiDiscrete(counts)
         )
     raise FormatError(f"it holds a space of the kind {kind}, which is not read")
+
+
+def read_npy(path: Path) -> NDArray[Any]:
+    """Reads a .npy file of numbers. Its header is not believed before the size is checked."""
+    with reading(path, "Give an array of numbers that `numpy.save` wrote."):
+        stream = io.BytesIO(content := read_bytes(path, MAX_ARCHIVE_BYTES))
+        try:
+            is_first = np.lib.format.read_magic(stream) == (1, 0)
+            header = getattr(np.lib.format, f"read_array_header_{1 if is_first else 2}_0")
+            shape, fortran, dtype = header(stream)
+        except Exception:  # The header is parsed as Python, which fails in many ways.
+            raise FormatError("it is not a .npy file") from None
+        if dtype.kind not in "biuf":
+            raise FormatError(f"it holds values of the type {dtype}, and no pickle is ever run")
+        if (
+            any(type(size) is not int or size < 0 for size in shape)
+            or math.prod(shape) * dtype.itemsize > len(content) - stream.tell()
+        ):
+            raise FormatError("it is cut off")
+        flat = np.frombuffer(content, dtype, math.prod(shape), stream.tell())
+        return flat.reshape(shape, order="F" if fortran else "C")

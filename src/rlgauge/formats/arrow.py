@@ -42,7 +42,7 @@ def to_numpy(column: pa.ChunkedArray) -> NDArray[Any]:
     if column.null_count:
         return np.full(len(column), np.nan)
     dtype = _NUMBERS[column.type]
-    parts = [
+    parts: list[NDArray[Any]] = [
         np.frombuffer(chunk.buffers()[1], dtype, len(chunk), 8 * chunk.offset)
         for chunk in column.chunks
         if len(chunk)

@@ -54,9 +54,9 @@ def parse_delimited(
         texts = [row[position] if position < len(row) else "" for _, row in body]
         if name in columns:
             raise FormatError(f"it has the column {name!r} twice")
-        if name and not re.fullmatch(r"Unnamed: \d+", name):
+        if name and not re.fullmatch(r"Unnamed: \d+(\.\d+)?", name):
             columns[name] = Column(texts, name.lower() in whole_numbers)
-        elif any(texts) and not (position == 0 and _is_row_count(texts)):
+        elif any(texts) and (columns or not _is_row_count(texts)):
             raise FormatError(
                 f"column {position + 1} has values, but no name on line {header_line}"
             )

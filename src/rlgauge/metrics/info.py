@@ -25,13 +25,19 @@ class InfoMetric:
     reducer: Reducer
 
 
+def look_up(info: Any, key: str) -> Any:
+    """Returns what is under a key, whose dots may lead into nested mappings, or None."""
+    if isinstance(info, Mapping) and info.get(key) is not None:
+        return info[key]
+    for part in key.split("."):
+        info = info.get(part) if isinstance(info, Mapping) else None
+    return info
+
+
 def read(info: Mapping[str, Any], key: str) -> float | None:
     """Returns the number under a key, or None if there is nothing."""
-    value: Any = info.get(key)
-    if value is None and "." in key:
-        value = info
-        for part in key.split("."):
-            value = value.get(part) if isinstance(value, Mapping) else None
+    if (value := info.get(key)) is None and "." in key:
+        value = look_up(info, key)
     return None if value is None else number(value, f"info[{key!r}]")
 
 

@@ -14,6 +14,7 @@ from rlgauge.core.protocols import Spaces
 from rlgauge.core.records import RunWarning
 from rlgauge.core.references import is_reference, reference
 from rlgauge.core.text import listing
+from rlgauge.formats.arrays import read_npy
 from rlgauge.offline import conclusions
 from rlgauge.offline.behaviour import estimate_behaviour
 from rlgauge.offline.caveats import caveats_of
@@ -30,10 +31,9 @@ from rlgauge.policies.choosing import choice_sizes
 from rlgauge.policies.held import Held
 from rlgauge.policies.likelihood import Judge, Opinion
 from rlgauge.policies.loading import find_policies
-from rlgauge.policies.tables import read_table
 from rlgauge.runner.names import distinct_names
 from rlgauge.runner.placement import executor_for
-from rlgauge.runner.policy_plans import PolicyPlan, plan_policy
+from rlgauge.runner.policy_plans import PolicyPlan, plan_policy, unused_options
 from rlgauge.stats.betting import lower_bound
 from rlgauge.suite.offline import METHODS
 from rlgauge.suite.specs import OfflineSuite, PolicySpec
@@ -57,6 +57,7 @@ class Estimation:
         plans = _plans(suite.policies, suite)
         self._warnings = [
             *log.warnings,
+            *unused_options(suite, plans.values()),
             *(w for plan in plans.values() for w in plan.record.warnings),
         ]
         self._setting = Setting.of(log, suite.env, suite.env_kwargs)
@@ -298,7 +299,7 @@ class Estimation:
             given = given.get(name)
         if isinstance(given, str) and is_reference(given) and not os.path.exists(given):
             return reference(given)
-        return read_table(user_path(given)) if isinstance(given, str | os.PathLike) else given
+        return read_npy(user_path(given)) if isinstance(given, str | os.PathLike) else given
 
     def _losses(self, name: str, scoring: Scoring, found: Findings) -> list[Loss]:
         losses = []

@@ -1,17 +1,16 @@
 """The work on one shard of a log, and its running on an executor."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
 
-from rlgauge.core.errors import EpisodeError, InputError, describe
+from rlgauge.core.errors import InputError, describe
 from rlgauge.core.protocols import Agent, Spaces
 from rlgauge.core.references import Reference
 from rlgauge.core.steps import Steps
-from rlgauge.executors.protocol import Executor, Job, Message
 from rlgauge.executors.workspace import Parcel, Workspace
 from rlgauge.offline.custom import estimator_terms
 from rlgauge.offline.losses import LossSpec
@@ -182,41 +181,3 @@ def _excess(returns: Array, log_weights: Array, low: float, high: float) -> Any:
         )
     # Capping the weights can only lower the guarantee.
     return np.exp(log_weights.clip(max=300)) * (returns - low).clip(0)
-
-
-def results_in_order(executor: Executor, jobs: Iterable[Job], first_ticket: int) -> Iterator[Any]:
-    """Runs jobs that each yield one value, and yields those in the jobs' order.
-
-    Sums that are added in one order have the same bits on any executor. A job whose worker dies is
-    tried once more.
-    """
-    waiting = enumerate(jobs, first_ticket)
-    running: dict[int, Job] = {}
-    done: dict[int, Any] = {}
-    retried: set[int] = set()
-    due = first_ticket
-    while True:
-        while (
-            len(running) < executor.slots
-            and len(done) <= executor.slots
-            and (new := next(waiting, None))
-        ):
-            running[new[0]] = new[1]
-            executor.submit(*new)
-        if not running and not done:
-            return
-        for event in executor.poll() if running else ():
-            if isinstance(event, Message):
-                done[event.ticket] = event.value
-            elif event.error:
-                raise event.error
-            elif event.ticket in done or event.ticket < due:
-                del running[event.ticket]
-            elif event.ticket in retried:
-                raise EpisodeError(f"A worker died twice on one shard of the log: {event.reason}.")
-            else:
-                retried.add(event.ticket)
-                executor.submit(event.ticket, running[event.ticket])
-        while due in done:
-            yield done.pop(due)
-            due += 1

@@ -8,9 +8,10 @@ from rlgauge.core.records import RunWarning
 from rlgauge.core.text import counted, listing, one_line
 from rlgauge.offline.verdicts import Verdict
 from rlgauge.results.estimates import Estimate
-from rlgauge.results.layout import (
+from rlgauge.results.text import (
     Grid,
     aligned,
+    figures,
     interval_text,
     number_text,
     warning_blocks,
@@ -154,7 +155,7 @@ class OfflineResults:
 
     def to_dict(self) -> dict[str, Any]:
         """Returns what `--json` prints."""
-        return asdict(self)
+        return {**asdict(self), "confidence": self.settings["confidence"]}
 
     def to_text(self, full: bool = False) -> str:
         """Returns what `print` shows."""
@@ -201,9 +202,8 @@ class OfflineResults:
         rows = []
         reasons: dict[tuple[str, str, str], list[str]] = {}
         for e in self.estimates:
-            scale = max(abs(x or 0) for x in (e.value, e.ci_low, e.ci_high))
             size = "-" if e.ess is None or e.method == "fqe" else f"{e.ess:,.{int(e.ess < 100)}f}"
-            numbers = [number_text(e.value, scale), interval_text(e.ci_low, e.ci_high, scale), size]
+            numbers = [*figures(e.value, e.ci_low, e.ci_high), size]
             rows.append([one_line(e.policy), one_line(e.method), e.verdict, *numbers])
             if e.verdict != "reliable":
                 reasons.setdefault((e.policy, e.verdict, e.reason), []).append(e.method)
@@ -252,7 +252,4 @@ class OfflineResults:
 
 
 def _with_interval(value: Estimate | None) -> str:
-    if value is None:
-        return ""
-    scale = max(abs(x or 0) for x in (value.mean, value.ci_low, value.ci_high))
-    return f"{number_text(value.mean, scale)} {interval_text(value.ci_low, value.ci_high, scale)}"
+    return "" if value is None else " ".join(figures(value.mean, value.ci_low, value.ci_high))

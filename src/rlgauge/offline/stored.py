@@ -12,8 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from rlgauge.core.errors import StoreError
 from rlgauge.formats.files import MIB, FormatError, parse_json, read_bytes, reading
 from rlgauge.offline.results import OfflineResults
-
-OFFLINE = "offline.jsonl"
+from rlgauge.results.folder import OFFLINE
 
 
 @dataclass(frozen=True)
@@ -32,9 +31,13 @@ class OfflineHistory:
     entries: list[Stored]
 
     def to_dict(self) -> dict[str, Any]:
-        """Returns what `--json` prints."""
+        """Returns the keys of the latest estimates, and all of them under "offline"."""
         warnings = dict.fromkeys(w for entry in self.entries for w in entry.results.warnings)
-        return {"offline": list(map(asdict, self.entries)), "warnings": list(map(asdict, warnings))}
+        every = {
+            "offline": list(map(asdict, self.entries)),
+            "warnings": list(map(asdict, warnings)),
+        }
+        return self.entries[-1].results.to_dict() | every
 
     def to_text(self, full: bool = False) -> str:
         """Returns the latest estimates or, with `full`, all."""

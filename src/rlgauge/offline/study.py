@@ -11,12 +11,13 @@ import numpy as np
 from gymnasium import spaces as kinds
 
 from rlgauge.core.steps import Steps
+from rlgauge.executors.ordering import results_in_order
 from rlgauge.executors.protocol import Executor
 from rlgauge.executors.workspace import Parcel
 from rlgauge.offline.features import MOST_INPUTS
 from rlgauge.offline.fqe_linear import Linear
 from rlgauge.offline.fqe_tabular import Tabular
-from rlgauge.offline.jobs import Scoring, ShardJob, Subject, results_in_order
+from rlgauge.offline.jobs import Scoring, ShardJob, Subject
 from rlgauge.offline.logs.log import Log
 from rlgauge.offline.spaces import in_spaces
 from rlgauge.offline.sums import Sums

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,29 +37,6 @@ class Target:
     gamma: float
     horizon: int | None
     past_truncation: bool
-
-
-class QFunction(Protocol):
-    """Action values for the steps of a log. `spread` is the policy's: see `Opinion`."""
-
-    def values(self, steps: Steps, spread: Array) -> tuple[Array, Array]:
-        """Returns Q of each step's action, and its mean V over the policy's actions."""
-
-
-class FittedQ(QFunction, Protocol):
-    """A Q function from fitted Q evaluation (Le, Voloshin and Yue, arXiv 1903.08738).
-
-    Attributes:
-        diagnostics: How the fit went.
-    """
-
-    diagnostics: dict[str, Any]
-
-    def contributions(self, steps: Steps, spread: Array) -> Array:
-        """Returns each episode's V at its start, plus its influence on the whole fit.
-
-        The influences sum to 0, and resampling them stands for fitting again (the delta method).
-        """
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from rlgauge.core.protocols import Agent, Spaces
 from rlgauge.core.relay import Relay
 from rlgauge.core.seeds import stream
 from rlgauge.core.steps import Steps
-from rlgauge.core.structures import detached, mapped, stacked
+from rlgauge.core.structures import detached, mapped, rows_of, stacked
 from rlgauge.policies.agents import entered
 from rlgauge.policies.choosing import Chooser, Outputs, choice_sizes
 from rlgauge.policies.distributions import Array, Categorical, Given
@@ -202,7 +202,7 @@ class Judge:
     ) -> tuple[Any, ...]:
         batch = mapped(lambda part: part[rows], observations)
         if self._inner.reads is None:
-            batch = [mapped(lambda part, at=at: part[at], batch) for at in range(len(rows))]  # type: ignore[misc]
+            batch = rows_of(batch, len(rows))
         logged = steps.actions[rows].reshape(len(rows), *self._action.shape)
         if forcing := self._forcing:
             forcing.logged, forcing.seen = logged, None

@@ -1,12 +1,14 @@
 """Finds the right loader for a file or a folder."""
 
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from rlgauge.core.errors import InputError, require, suggest
 from rlgauge.core.identity import content_hash
 from rlgauge.core.paths import user_path
+from rlgauge.formats.arrays import read_npy
 from rlgauge.formats.files import MAX_ARCHIVE_BYTES, Archive, read_bytes, reading
 from rlgauge.policies.loaded import LoadedPolicy
 from rlgauge.policies.objects import load_object
@@ -14,7 +16,7 @@ from rlgauge.policies.onnx_files import load_onnx
 from rlgauge.policies.pytorch import files
 from rlgauge.policies.rllib import layout
 from rlgauge.policies.sb3.loader import REMEDY, load_checkpoint
-from rlgauge.policies.tables import load_table, read_table
+from rlgauge.policies.tables import load_table
 from rlgauge.suite.specs import PolicySpec
 
 #: What is looked for in a folder, in this order.
@@ -38,7 +40,7 @@ def _load(path: Path, spec: PolicySpec, trust: bool) -> LoadedPolicy:
     if suffix == ".onnx":
         return load_onnx(path, spec)
     if suffix == ".npy":
-        return load_table(read_table(path), spec)
+        return load_table(read_npy(path), spec)
     is_torchs = suffix in (*files.TORCH_SUFFIXES, *files.PICKLE_SUFFIXES)
     with reading(path, "Give a whole file that torch or pickle wrote." if is_torchs else REMEDY):
         content = read_bytes(path, MAX_ARCHIVE_BYTES)
@@ -71,6 +73,10 @@ def _policy_path(text: str) -> Path:
     if os.path.isfile(zipped := f"{path}.zip") and not os.path.isfile(path):
         return Path(zipped)
     if not os.path.exists(path):
+        if re.fullmatch(r"[\w/]+-v\d+", text):
+            raise InputError(
+                f"There is no file {text}. If that is the environment, give it as --env."
+            )
         beside = os.listdir(path.parent) if os.path.isdir(path.parent) else []  # noqa: PTH208
         raise InputError(
             f"There is no file {text}.{suggest(path.name, ['random', *beside])} A policy is a "
@@ -78,6 +84,12 @@ def _policy_path(text: str) -> Path:
         )
     if path.suffix == ".py":
         raise InputError(f"{path} is code, so name the policy in it too, as in {path}:policy.")
+    if path.suffix.lower() in (".csv", ".json", ".jsonl", ".parquet", ".yaml", ".yml"):
+        raise InputError(
+            f"{path} is a table or settings. Give a policy, such as a .zip or .onnx file."
+        )
+    if os.path.isfile(path / "episodes.parquet"):
+        raise InputError(f"{path} is a run folder, and no policy. `rlgauge show` prints it.")
     if not path.is_dir() or layout.is_checkpoint(path):
         return path
     found = next(filter(None, (sorted(path.glob(f"*{suffix}")) for suffix in SUFFIXES)), [])

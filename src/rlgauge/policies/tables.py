@@ -1,10 +1,8 @@
 """A table with a row for each state: probabilities, action values, or the action itself."""
 
-import io
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,6 @@ from gymnasium import spaces as kinds
 from rlgauge.core.errors import InputError
 from rlgauge.core.identity import plain
 from rlgauge.core.protocols import Policy, Space, Spaces
-from rlgauge.formats.files import MAX_ARCHIVE_BYTES, FormatError, read_bytes, reading
 from rlgauge.policies.agents import BareAgent
 from rlgauge.policies.choosing import Chooser, Masking, Outputs, masking
 from rlgauge.policies.distributions import Array, Distribution
@@ -24,27 +21,6 @@ from rlgauge.policies.model_policy import Model, ModelPolicy
 from rlgauge.suite.specs import PolicySpec
 
 _SUM_TOLERANCE = 1e-3
-
-
-def read_table(path: Path) -> Array:
-    """Reads a .npy file of numbers. Its header is not believed before the size is checked."""
-    with reading(path, "Give an array of numbers that `numpy.save` wrote."):
-        stream = io.BytesIO(content := read_bytes(path, MAX_ARCHIVE_BYTES))
-        try:
-            is_first = np.lib.format.read_magic(stream) == (1, 0)
-            header = getattr(np.lib.format, f"read_array_header_{1 if is_first else 2}_0")
-            shape, fortran, dtype = header(stream)
-        except Exception:  # The header is parsed as Python, which fails in many ways.
-            raise FormatError("it is not a .npy file") from None
-        if dtype.kind not in "biuf":
-            raise FormatError(f"it holds values of the type {dtype}, and no pickle is ever run")
-        if (
-            any(type(size) is not int or size < 0 for size in shape)
-            or math.prod(shape) * dtype.itemsize > len(content) - stream.tell()
-        ):
-            raise FormatError("it is cut off")
-        flat = np.frombuffer(content, dtype, math.prod(shape), stream.tell())
-        return flat.reshape(shape, order="F" if fortran else "C")
 
 
 def load_table(table: Array, spec: PolicySpec) -> LoadedPolicy:

@@ -89,6 +89,8 @@ class _Player:
         options, (cell, stored) = self._options, one
         bare, drawing = self._plans_of(one)
         row = _run(drawing, stored, witness if options.video or options.trace else None)
+        if witness.fault and "is not installed" in witness.fault:
+            raise InputError(f"{cell.condition} cannot be drawn: {witness.fault}")
         if witness.fault:
             raise InputError(
                 f"{cell.condition} cannot be drawn: {witness.fault}. Give as `env` one whose "

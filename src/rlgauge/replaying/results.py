@@ -6,7 +6,7 @@ from typing import Any
 
 from rlgauge.core.records import RunWarning
 from rlgauge.core.text import counted, listing, printable
-from rlgauge.results.layout import warning_blocks, wrapped
+from rlgauge.results.text import warning_blocks, wrapped
 
 
 @dataclass(frozen=True)

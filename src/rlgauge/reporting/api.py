@@ -16,7 +16,8 @@ from rlgauge.reporting.material import Material
 from rlgauge.results.decisions.gates import gate_lines
 from rlgauge.results.estimates import ends_of
 from rlgauge.results.folder import write_file
-from rlgauge.results.layout import spelled_estimate, title, warning_lines
+from rlgauge.results.layout import title
+from rlgauge.results.text import spelled_estimate, warning_lines
 
 REPORT = "report.html"
 
@@ -46,7 +47,9 @@ def write_report(
     """Returns the page's path and its charts."""
     path = user_path(to) if to else material.folder and material.folder / REPORT
     if not path or path.suffix.lower() not in (".html", ".htm"):
-        raise InputError("Say where to write the report: give `to` as a file that ends in .html.")
+        raise InputError(
+            "Name a file for the report that ends in .html. Charts can also be saved as PDF."
+        )
     require("jinja2", "'rlgauge[report]'", "A report")
     import jinja2
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from rlgauge.core.text import one_line
 from rlgauge.reporting.chart import Chart
-from rlgauge.results.layout import figures
+from rlgauge.results.text import figures
 
 #: Whatever the run's size, a table has at most this many rows.
 MOST_ROWS = 2000

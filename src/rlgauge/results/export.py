@@ -11,8 +11,8 @@ from typing import Any, Literal, TextIO
 import pyarrow as pa
 
 from rlgauge.core.text import one_line
-from rlgauge.results.layout import Grid
 from rlgauge.results.summary import Summary
+from rlgauge.results.text import Grid
 
 Format = Literal["csv", "json", "markdown"]
 FORMATS: Mapping[str, Format] = {".csv": "csv", ".json": "json", ".md": "markdown"}

@@ -12,6 +12,7 @@ from rlgauge.core.text import counted, listing, shorten
 from rlgauge.results.manifest import Manifest
 from rlgauge.results.rows import METRIC, is_null, numbers
 from rlgauge.results.summary import Summary
+from rlgauge.results.text import unseen
 from rlgauge.stats.intervals import ENOUGH_EPISODES
 
 
@@ -86,9 +87,9 @@ def _about_rows(manifest: Manifest, cells: list[_Cell]) -> Iterator[RunWarning]:
     if partial := those(lambda cell: cell.summary.episodes < cell.summary.planned):
         yield RunWarning(
             "unfinished",
-            f"The run is unfinished for {names(partial)}: it was stopped, or is still going. The "
-            "statistics use the episodes before the first missing one, so that short episodes are "
-            "not favoured. Repeat the command to finish it.",
+            f"The run is unfinished for {names(partial)}: it was stopped, is still going, or "
+            "lacks a shard. The statistics use the episodes before the first missing one, so that "
+            "short episodes are not favoured. Run it again into this folder to finish it.",
         )
     if copies := those(_is_duplicated):
         yield RunWarning(
@@ -108,8 +109,8 @@ def _about_rows(manifest: Manifest, cells: list[_Cell]) -> Iterator[RunWarning]:
         yield RunWarning(
             "zero-variance",
             f"Every return is the same for {names(flat)}, so the interval has no width. That is "
-            f"not certainty: an outcome rarer than 3 in {min(cell.ok for cell in flat):,} may well "
-            "be unseen. Run more episodes to narrow that down.",
+            f"not certainty: {unseen(min(cell.ok for cell in flat))}. Run more episodes to "
+            "narrow that down.",
         )
     if few := those(lambda cell: cell.has_few and not cell.is_guaranteed):
         least = min(cell.ok for cell in few)
@@ -126,7 +127,8 @@ def _about_rows(manifest: Manifest, cells: list[_Cell]) -> Iterator[RunWarning]:
             "rare-outcomes",
             f"The interval of {names(lopsided)} hangs on rare outcomes: one episode makes up half "
             "of the variance, or the returns are so alike that one collapse would move the mean "
-            "far outside it. Run more episodes, or declare `bounds` for a guaranteed interval.",
+            "far outside it. Run more episodes, or give the least and the most return as "
+            "`bounds` for a guaranteed interval.",
         )
     if capped := those(lambda cell: _hits_cap(manifest, cell)):
         cap = manifest.conditions[capped[0].summary.condition].step_limit
@@ -148,11 +150,11 @@ def _about_rows(manifest: Manifest, cells: list[_Cell]) -> Iterator[RunWarning]:
 def _about_metrics(manifest: Manifest, cells: list[_Cell]) -> Iterator[RunWarning]:
     ran = [cell.summary for cell in cells if cell.ok]
     asked = {name for s in ran for name in manifest.conditions[s.condition].info_metrics}
-    unseen = [n for n in sorted(asked) if not any(s.estimates[METRIC + n].episodes for s in ran)]
-    if unseen:
+    absent = [n for n in sorted(asked) if not any(s.estimates[METRIC + n].episodes for s in ran)]
+    if absent:
         yield RunWarning(
             "metric-unseen",
-            f"No step's info had the key for {listing(unseen)}, so there is no value. Check the "
+            f"No step's info had the key for {listing(absent)}, so there is no value. Check the "
             "key's spelling against what the environment returns.",
         )
     spoilt = {n for s in ran for n, e in s.estimates.items() if e.episodes and e.mean is None}

@@ -6,6 +6,7 @@ the journal are only ever replaced whole, so the folder can be read at any momen
 
 import json
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -15,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
-from rlgauge.core.errors import InputError, StoreError, describe
+from rlgauge.core.errors import InputError, StoreError, describe, suggest
 from rlgauge.core.records import CellKey
 from rlgauge.formats.files import MIB, FormatError, parse_json, read_bytes, reading
 from rlgauge.results.journal import Entry, Journal, read_entries
@@ -23,6 +24,7 @@ from rlgauge.results.manifest import FORMAT_VERSION, Manifest
 from rlgauge.results.rows import METRIC, OPTIONAL, STORED, RowStore, episode_table, with_all_metrics
 
 MANIFEST, EPISODES, JOURNAL, LOCK = "run.json", "episodes.parquet", "journal.log", ".lock"
+OFFLINE = "offline.jsonl"
 MAX_MANIFEST_BYTES = 256 * MIB
 _CELLS_KEY = b"rlgauge.cells"
 _REMEDY = "Restore it from a copy, or evaluate again into a new folder."
@@ -36,12 +38,7 @@ def holds_run(folder: Path) -> bool:
 def read_folder(folder: Path) -> tuple[Manifest, RowStore]:
     """Reads a run, finished or not."""
     if not holds_run(folder):
-        found = (
-            f"{folder} has no {MANIFEST}"
-            if os.path.isdir(folder)
-            else f"There is no folder {folder}"
-        )
-        raise InputError(f"{found}. Give the folder that a run was saved in with `out`.")
+        raise InputError(_no_run(folder))
     manifest = read_manifest(folder)
     store = RowStore()
     with ExitStack() as files:
@@ -57,6 +54,20 @@ def read_folder(folder: Path) -> tuple[Manifest, RowStore]:
             for cell in manifest.cells:
                 store.table(manifest.key(cell))
     return manifest, store
+
+
+def _no_run(path: Path) -> str:
+    if holds_run(path.parent) and os.path.isfile(path):
+        return f"{path} is a file of a run. Give its folder, {path.parent}."
+    if os.path.isfile(path / OFFLINE):
+        return (
+            f"{path} holds estimates from a log, and no episodes. Use `rlgauge show` or a report."
+        )
+    remedy = "A run folder is what `rlgauge run --out DIR` leaves."
+    if os.path.exists(path):
+        return f"{path} {f'has no {MANIFEST}' if os.path.isdir(path) else 'is a file'}. {remedy}"
+    near = suggest(path.name, (run.parent.name for run in path.parent.glob(f"*/{MANIFEST}")))
+    return f"There is no folder {path}.{near or f' {remedy}'}"
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -137,9 +148,19 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        _patiently(lambda: draft.replace(path))
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _patiently(change: Callable[[], object]) -> None:
+    """Windows refuses to replace or remove a file for as long as a reader has it open."""
+    for _ in range(100 if os.name == "nt" else 0):
+        with suppress(PermissionError):
+            change()
+            return
+        time.sleep(0.1)
+    change()
 
 
 def write_file(path: Path, write: Callable[[BinaryIO], object]) -> None:
@@ -210,7 +231,7 @@ class FolderWriter:
         )
         with self.saving():
             self._journal.close()
-            (self.folder / JOURNAL).unlink(missing_ok=True)
+            _patiently(lambda: (self.folder / JOURNAL).unlink(missing_ok=True))
 
     def close(self) -> None:
         """Frees the folder for another writer."""

@@ -1,40 +1,36 @@
-"""Summaries as text for a terminal. It holds no markup, and users' text cannot add any."""
+"""The tables and notes of a run's summary."""
 
-import html
-import math
 import os
 import re
-import shutil
-import textwrap
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 
 from rich.cells import cell_len
 
 from rlgauge.core.records import RunWarning
 from rlgauge.core.references import spell_arguments
-from rlgauge.core.text import BARS, counted, duration, listing, one_line, printable, shorten
+from rlgauge.core.text import BARS, counted, duration, listing, one_line, shorten
 from rlgauge.results.estimates import Best, Estimate
 from rlgauge.results.manifest import Manifest
 from rlgauge.results.rows import METRIC, RATES
 from rlgauge.results.seats import Matchup
 from rlgauge.results.summary import Summary
+from rlgauge.results.text import (
+    Grid,
+    aligned,
+    figures,
+    interval_text,
+    number_text,
+    spelled_estimate,
+    terminal_width,
+    warning_blocks,
+    wrapped,
+)
 
 #: Past this many cells, only the first table is shown unless all are asked for.
 DETAILED_CELLS = 12
 #: Past this many, a matrix of several policies and conditions is shown as one.
 _LISTED_CELLS = 40
 _LISTED_AGENTS = 8
-_WARNINGS_PER_CODE = 3
-
-
-@dataclass(frozen=True)
-class Grid:
-    """A table of text. Its first `labels` columns are names, and the others are figures."""
-
-    header: list[str]
-    rows: Iterable[list[str]]
-    labels: int
 
 
 def render(
@@ -72,7 +68,7 @@ def _matrix(manifest: Manifest, summaries: Sequence[Summary]) -> list[str]:
     # What all the headings start with, such as the environment's id, is said once.
     shared = re.sub(r"[^ /]*$", "", os.path.commonprefix(sides[across]))  # noqa: RUF071
     names = [one_line(name) for name in sides[down]]
-    room = _width() - max(map(cell_len, [down, *names]))
+    room = terminal_width() - max(map(cell_len, [down, *names]))
     blocks: list[list[list[str]]] = []
     used = room
     for heading in sides[across]:
@@ -239,42 +235,12 @@ def notes(manifest: Manifest, summaries: Sequence[Summary], detailed: bool) -> l
     return lines
 
 
-def warning_blocks(warnings: Sequence[RunWarning]) -> list[str]:
-    """Returns the warnings, wrapped to the terminal."""
-    return [wrapped(text, "  ") for text in warning_lines(warnings)]
-
-
-def warning_lines(warnings: Sequence[RunWarning]) -> list[str]:
-    """Returns the warnings, with only the first few of a kind."""
-    by_code: dict[str, list[str]] = {}
-    for warning in warnings:
-        by_code.setdefault(warning.code, []).append(warning.message)
-    lines = []
-    for code, messages in by_code.items():
-        lines += [f"Warning [{code}]: {message}" for message in messages[:_WARNINGS_PER_CODE]]
-        if (more := len(messages) - _WARNINGS_PER_CODE) > 0:
-            lines.append(f"Warning [{code}]: {more:,} more like these are in the JSON.")
-    return lines
-
-
 def _metric_row(name: str, value: Estimate) -> list[str]:
     label, count = one_line(name.removeprefix(METRIC)), f"{value.episodes:,}"
     if name in RATES:
         ends = f"[{_percent(value.ci_low)}, {_percent(value.ci_high)}]"
         return [label, count, _percent(value.mean), ends]
     return [label, count, *figures(value.mean, value.ci_low, value.ci_high)]
-
-
-def figures(value: float | None, low: float | None, high: float | None) -> tuple[str, str]:
-    """Writes a value and its interval with the same decimals."""
-    scale = max(abs(end or 0) for end in (value, low, high))
-    return number_text(value, scale), interval_text(low, high, scale)
-
-
-def spelled_estimate(value: float | None, low: float | None, high: float | None) -> str:
-    """Writes them for a sentence."""
-    text, ends = figures(value, low, high)
-    return text if low is None else f"{text} {ends}"
 
 
 def best_text(best: Best, candidates: int) -> str:
@@ -294,21 +260,6 @@ def _scale(summary: Summary) -> float:
     return max(abs(summary.min or 0), abs(summary.max or 0))
 
 
-def number_text(value: float | None, scale: float) -> str:
-    """Writes a value with the decimals that give `scale` four digits."""
-    if value is None:
-        return "-"
-    if scale and not 1e-4 <= scale < 1e9:
-        return f"{value:.3e}"
-    decimals = max(0, 3 - math.floor(math.log10(scale))) if scale else 0
-    return f"{value:z,.{decimals}f}"
-
-
-def interval_text(low: float | None, high: float | None, scale: float) -> str:
-    """Writes an interval likewise."""
-    return "-" if low is None else f"[{number_text(low, scale)}, {number_text(high, scale)}]"
-
-
 def _bars(counts: Sequence[int]) -> str:
     """Any episode at all makes a bar, since the rare ones matter."""
     return "".join(BARS[-(-count * (len(BARS) - 1) // max(counts))] for count in counts)
@@ -316,56 +267,3 @@ def _bars(counts: Sequence[int]) -> str:
 
 def _percent(rate: float | None) -> str:
     return "-" if rate is None else f"{rate:.1%}"
-
-
-def aligned(grid: Grid) -> str:
-    """Pads the columns. Nothing is ever cut or wrapped, so every figure can be copied whole."""
-    given = list(grid.rows)
-    rows = [list(row) for row in given]
-    if grid.header[0] == "condition":  # Named once, at the head of its group.
-        for above, row in zip(given, rows[1:], strict=False):
-            row[0] = "" if row[0] == above[0] else row[0]
-    widths = [max(map(cell_len, column)) for column in zip(grid.header, *rows, strict=True)]
-
-    def line(cells: list[str]) -> str:
-        pads = [" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True)]
-        pairs = enumerate(zip(cells, pads, strict=True))
-        return "  ".join(
-            cell + pad if i < grid.labels else pad + cell for i, (cell, pad) in pairs
-        ).rstrip()
-
-    return "\n".join(map(line, [grid.header, ["-" * width for width in widths], *rows]))
-
-
-def as_html(grids: Iterable[Grid], paragraphs: Iterable[str], lead: str = "") -> str:
-    """Returns a sentence, some tables and the text below them, for a notebook."""
-
-    def row(cells: list[str], labels: int, tag: str) -> str:
-        sides = ("left" if at < labels else "right" for at in range(len(cells)))
-        return "<tr>" + "".join(
-            f'<{tag} style="text-align:{side};white-space:pre">{html.escape(cell)}</{tag}>'
-            for cell, side in zip(cells, sides, strict=True)
-        )
-
-    tables = [
-        f"<table><thead>{row(g.header, g.labels, 'th')}</thead><tbody>"
-        f"{''.join(row(cells, g.labels, 'td') for cells in g.rows)}</tbody></table>"
-        for g in grids
-    ]
-    first, *rest = (f"<p>{html.escape(printable(text))}</p>" for text in [lead, *paragraphs])
-    return "\n".join([*[first] * bool(lead), *tables, *rest])
-
-
-def _width() -> int:
-    return max(40, shutil.get_terminal_size((120, 24)).columns)
-
-
-def wrapped(text: str, indent: str = "") -> str:
-    """Wraps a paragraph to the terminal."""
-    return textwrap.fill(
-        printable(text),
-        min(100, _width()),
-        subsequent_indent=indent,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )

@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rlgauge.core.errors import InputError, require, suggest
-from rlgauge.core.paths import user_path
+from rlgauge.core.paths import matching, user_path
 from rlgauge.core.records import RunWarning
 from rlgauge.core.text import listing
 from rlgauge.results import export, layout
@@ -24,12 +24,21 @@ from rlgauge.results.decisions.samples import Field, Run, column_of
 from rlgauge.results.estimates import Best
 from rlgauge.results.export import FORMATS, Format
 from rlgauge.results.findings import find_warnings
-from rlgauge.results.folder import MANIFEST, holds_run, read_folder, write_file
+from rlgauge.results.folder import (
+    EPISODES,
+    JOURNAL,
+    MANIFEST,
+    OFFLINE,
+    holds_run,
+    read_folder,
+    write_file,
+)
 from rlgauge.results.history import Advice, advise, is_history, latest_branch, points_of
 from rlgauge.results.manifest import Goal, Manifest
 from rlgauge.results.rows import STORED, RowStore, episode_table, is_null, numbers, with_all_metrics
 from rlgauge.results.seats import Matchup, matchups
 from rlgauge.results.summary import Summary, reported, summarize
+from rlgauge.results.text import Grid, as_html, warning_lines
 from rlgauge.suite.decisions import CompareOptions, Gates, Reading
 from rlgauge.suite.fields import with_options
 
@@ -154,12 +163,16 @@ class Results:
         if not kept:
             raise InputError("None of those policies met those conditions. Select others.")
         manifest = self._manifest.restricted([cells[i] for i in kept])
-        return Results(
+        selected = Results(
             manifest.model_copy(update={"seconds": 0.0, "winner": None}),  # Of the whole run.
             [self._tables[i] for i in kept],
             [self._seconds[i] for i in kept],
             self._folder,
         )
+        selected._gates = [
+            g for g in self._gates if g.policy in policies and g.condition in conditions
+        ]
+        return selected
 
     @with_options(CompareOptions)
     def compare(self, *others: "Results | str | os.PathLike[str]", **options: Any) -> Comparison:
@@ -246,13 +259,13 @@ class Results:
         format = format or FORMATS.get(path.suffix.lower() if path else "")
         if format is None or format not in FORMATS.values():
             raise InputError(
-                "Give `format` as csv, json or markdown, or a .csv, .json or .md file."
+                "Name a .csv, .json or .md file, or give the format as csv, json or markdown."
             )
         table = _table_name(table)
         if path is None:
             self._write(cast(TextIO, to), table, format)
             return
-        if path.name == MANIFEST and holds_run(path.parent):
+        if path.name in (MANIFEST, EPISODES, JOURNAL, OFFLINE) and holds_run(path.parent):
             raise InputError(f"{path} is part of a run. Export to another name.")
 
         def write(file: BinaryIO) -> None:
@@ -278,14 +291,12 @@ class Results:
             text = [
                 *heading,
                 *layout.notes(manifest, self.summary, True),
-                *layout.warning_lines(self.warnings),
+                *warning_lines(self.warnings),
             ]
             export.write_markdown(layout.grids(manifest, self.summary, True), text, file)
         else:
             rows = (["" if v is None else str(v) for v in record.values()] for record in records)
-            export.write_markdown(
-                [layout.Grid(names, rows, 2)], layout.warning_lines(self.warnings), file
-            )
+            export.write_markdown([Grid(names, rows, 2)], warning_lines(self.warnings), file)
 
     def __repr__(self) -> str:
         return self.to_text()
@@ -296,9 +307,9 @@ class Results:
         text += ["There are more cells: see `to_pandas('summary')`."] * (
             len(shown) < len(self.summary)
         )
-        return layout.as_html(
+        return as_html(
             layout.grids(manifest, shown, len(shown) <= layout.DETAILED_CELLS),
-            [*text, *layout.warning_lines(self.warnings)],
+            [*text, *warning_lines(self.warnings)],
             layout.title(manifest) if len(manifest.conditions) == 1 else "",
         )
 
@@ -386,7 +397,10 @@ def as_results(runs: Sequence[Any]) -> list[Results]:
     for run in runs:
         if not isinstance(run, Results | str | os.PathLike):
             raise InputError(f"A run is a Results or a folder, not a {type(run).__name__}.")
-    return [run if isinstance(run, Results) else load(run) for run in runs]
+    found = (
+        each for run in runs for each in ([run] if isinstance(run, Results) else matching(run))
+    )
+    return [run if isinstance(run, Results) else load(run) for run in found]
 
 
 def labelled(runs: Sequence[Results]) -> list[Run]:

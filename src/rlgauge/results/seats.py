@@ -67,7 +67,8 @@ def matchups(manifest: Manifest, tables: Sequence[pa.Table]) -> list[Matchup]:
     games: dict[Any, tuple[CellRecord, pa.Table]] = {}
     for cell, table in zip(manifest.cells, tables, strict=True):
         if (record := manifest.policies[cell.policy]).cross_play:
-            games[(*record.members, cell.condition)] = cell, table
+            names = list(record.members) or [cell.policy]  # One, if it plays against itself.
+            games[names[0], names[-1], cell.condition] = cell, table
     found = []
     for (policy, opponent, condition), there in games.items():
         if back := games.get((opponent, policy, condition)):

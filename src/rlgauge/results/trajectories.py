@@ -1,8 +1,9 @@
 """The recorded steps of a run: for each cell, a folder of Parquet files that `offline` reads."""
 
 import json
+import shutil
 import uuid
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from gymnasium import spaces
 from rlgauge.core.protocols import Space
 from rlgauge.core.records import CellKey, Row
 from rlgauge.results.folder import replacing
+from rlgauge.results.rows import is_null, numbers
 
 FACTS_KEY = b"rlgauge.log"
 _WHOLE, _GROUP_ROWS = "steps.parquet", 2**16
@@ -60,7 +62,7 @@ def save_part(folder: Path, rows: Sequence[Row], facts: Mapping[str, Any]) -> No
     }
     table = pa.table({name: _column(values) for name, values in columns.items()})
     folder.mkdir(parents=True, exist_ok=True)
-    with replacing(folder / f"part-{uuid.uuid4().hex}.parquet") as file:
+    with replacing(_new_part(folder)) as file:
         pq.write_table(
             table.replace_schema_metadata({FACTS_KEY: json.dumps(facts)}), file, compression="zstd"
         )
@@ -73,14 +75,28 @@ def _column(values: Any) -> pa.Array:
     return array
 
 
-def compact(folder: Path, wanted: Collection[tuple[int, int]]) -> None:
-    """Joins a cell's files, keeping one copy of each episode with a wanted number and seed.
+def gather(others: Iterable[Path], run: Path, key: CellKey) -> None:
+    """Copies a cell's steps from other runs into this one."""
+    for path in (path for other in others for path in folder_of(other, key).glob("*.parquet")):
+        (folder := folder_of(run, key)).mkdir(parents=True, exist_ok=True)
+        with path.open("rb") as source, replacing(_new_part(folder)) as target:
+            shutil.copyfileobj(source, target)
+
+
+def _new_part(folder: Path) -> Path:
+    return folder / f"part-{uuid.uuid4().hex}.parquet"
+
+
+def compact(run: Path, key: CellKey, rows: pa.Table) -> None:
+    """Joins a cell's files, keeping one copy of each episode that has an ok row.
 
     A crash may have left steps whose row was never saved, and which were then recorded again.
     """
-    parts = sorted(folder.glob("part-*.parquet"))
+    parts = sorted((folder := folder_of(run, key)).glob("part-*.parquet"))
     if not parts:
         return
+    starts = (numbers(rows, name)[is_null(rows, "error")].tolist() for name in ("episode", "seed"))
+    wanted = set(zip(*starts, strict=True))
     owners: dict[tuple[int, int], Path] = {}
     with replacing(folder / _WHOLE) as file, ExitStack() as stack:
         writer, waiting = None, []

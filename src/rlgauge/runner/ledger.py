@@ -12,11 +12,11 @@ from rlgauge.results import trajectories
 from rlgauge.results.estimates import Best, estimate
 from rlgauge.results.folder import FolderWriter, holds_run, read_folder
 from rlgauge.results.journal import Entry
-from rlgauge.results.layout import spelled_estimate
 from rlgauge.results.manifest import CellRecord, Manifest
 from rlgauge.results.results import Results, results_of
 from rlgauge.results.rows import RowStore, columns_of, is_null, numbers
 from rlgauge.results.summary import reported
+from rlgauge.results.text import spelled_estimate
 from rlgauge.runner.plan import Cell, Plan
 from rlgauge.runner.resume import resume
 
@@ -143,13 +143,8 @@ class Ledger:
             self._writer.compact(manifest, self._store)
             self._writer.write_manifest(manifest)
             for cell in self._recorded:
-                table = self._store.table(cell.key)
-                starts = (
-                    numbers(table, n)[is_null(table, "error")].tolist() for n in ("episode", "seed")
-                )
                 with self._writer.saving():
-                    folder = trajectories.folder_of(self._writer.folder, cell.key)
-                    trajectories.compact(folder, set(zip(*starts, strict=True)))
+                    trajectories.compact(self._writer.folder, cell.key, self._store.table(cell.key))
         return self.results(records)
 
     def close(self) -> None:

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.paths import user_path
+from rlgauge.core.paths import matching, user_path
+from rlgauge.results import trajectories
 from rlgauge.results.folder import FolderWriter, read_folder
 from rlgauge.results.manifest import CellRecord, ConditionRecord, Manifest, PolicyRecord
 from rlgauge.results.results import Results, results_of
@@ -32,14 +33,18 @@ def merge(folders: Iterable[str | os.PathLike[str]], out: str | os.PathLike[str]
     given = [folders] if isinstance(folders, str | os.PathLike) else list(folders)
     if not given:
         raise InputError("Name the run folders to merge.")
-    runs = [(path, *read_folder(path)) for path in (user_path(folder) for folder in given)]
+    runs = [(path, *read_folder(path)) for path in (p for each in given for p in matching(each))]
     manifest, store = _joined(runs)  # Any conflict is found before `out` is made.
     with closing(FolderWriter(user_path(out))) as writer:
         if writer.has_run:
             manifest, store = _joined([*runs, (writer.folder, *read_folder(writer.folder))])
+        for key in dict.fromkeys(map(manifest.key, manifest.cells)):
+            with writer.saving():  # The steps go first, so that no saved row lacks them.
+                trajectories.gather([path for path, _, _ in runs], writer.folder, key)
+                trajectories.compact(writer.folder, key, store.table(key))
         writer.write_manifest(manifest)
         writer.compact(manifest, store)
-    return results_of(manifest, store)
+    return results_of(manifest, store, folder=writer.folder)
 
 
 def _joined(runs: Sequence[_Run]) -> tuple[Manifest, RowStore]:

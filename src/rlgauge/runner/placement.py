@@ -1,25 +1,48 @@
-"""Chooses the executor for a plan."""
+"""Chooses the executor for a plan. It imports little, so that workers can start early."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
 
 from rlgauge.core.errors import InputError, describe, require
-from rlgauge.engines.lanes import REPORT_INTERVAL
-from rlgauge.executors.in_process import InProcessExecutor
+from rlgauge.core.records import REPORT_INTERVAL
 from rlgauge.executors.protocol import Executor
-from rlgauge.runner.plan import Plan
 from rlgauge.suite.options import Options, SharedOptions
+
+if TYPE_CHECKING:
+    from rlgauge.executors.processes import ProcessExecutor
+    from rlgauge.runner.plan import Plan
 
 _IN_PROCESS = "set `workers` to 0"
 
 
-def open_executor(plan: Plan) -> Executor:
-    """Checks that the plan can run where it is asked to. No worker starts before the first job."""
+@contextmanager
+def started_early(options: Options) -> Iterator[Executor | None]:
+    """Starts a new run's worker processes, so that they import while the run is being planned."""
+    may_resume = options.out and os.path.exists(options.out)
+    if options.executor == "ray" or options.workers == 0 or may_resume:
+        yield None
+        return
+    with closing(executor := _processes(options, silence_for(options))):
+        slots, executor.slots = executor.slots, min(executor.slots, options.episode_count)
+        executor.start()
+        executor.slots = slots
+        yield executor
+
+
+def open_executor(plan: "Plan", early: Executor | None = None) -> Executor:
+    """Checks that the plan can run where it is asked to, and takes over any `early` workers."""
     options = plan.options
     could_stay = options.workers == "auto" and options.timeout is None
     # JAX spreads its own work over the devices, and each worker would compile again.
     stays = plan.borrows_env or all(condition.is_compiled for condition in plan.conditions)
     if options.executor != "ray" and (options.workers == 0 or (stays and could_stay)):
-        return InProcessExecutor()
+        if early:
+            early.close()
+        return executor_for(options.model_copy(update={"workers": 0}))
     require_portable(plan)
-    return executor_for(options, silence_for(options))
+    return early or executor_for(options, silence_for(options))
 
 
 def silence_for(options: Options) -> float | None:
@@ -30,20 +53,27 @@ def silence_for(options: Options) -> float | None:
 def executor_for(options: SharedOptions, silence: float | None = None) -> Executor:
     """Returns the executor that some options name."""
     if options.executor != "ray" and options.workers == 0:
-        return InProcessExecutor()
-    workers = None if options.workers == "auto" else options.workers
-    if options.executor == "processes":
-        from rlgauge.executors.processes import ProcessExecutor, usable_cores
+        from rlgauge.executors.in_process import InProcessExecutor
 
-        return ProcessExecutor(workers or usable_cores(), silence, ["rlgauge.runner.job"])
-    require("ray", "ray", "That `executor`")
+        return InProcessExecutor()
+    if options.executor == "processes":
+        return _processes(options, silence)
+    workers = None if options.workers == "auto" else options.workers
+    require("ray", "'rlgauge[ray]'", "That `executor`")
 
     from rlgauge.executors.ray_cluster import RayExecutor
 
     return RayExecutor(workers, silence, options.address, options.worker_cpus, options.worker_gpus)
 
 
-def require_portable(plan: Plan) -> None:
+def _processes(options: SharedOptions, silence: float | None) -> "ProcessExecutor":
+    from rlgauge.executors.processes import ProcessExecutor, usable_cores
+
+    count = usable_cores() if options.workers == "auto" else options.workers
+    return ProcessExecutor(count, silence, ["rlgauge.runner.job"])
+
+
+def require_portable(plan: "Plan") -> None:
     """Raises InputError unless a plan can be sent to workers."""
     if plan.borrows_env:
         raise InputError(

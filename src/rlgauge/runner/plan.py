@@ -19,7 +19,7 @@ from rlgauge.runner.deciding import check_decisions
 from rlgauge.runner.fit import Fit, try_fit
 from rlgauge.runner.lineup_plans import Seating, line_up, members_of
 from rlgauge.runner.names import distinct_names
-from rlgauge.runner.policy_plans import PolicyPlan, plan_policy
+from rlgauge.runner.policy_plans import PolicyPlan, plan_policy, unused_options
 from rlgauge.runner.recording import recording_doubts
 from rlgauge.runner.software import machine, package_versions
 from rlgauge.suite import expansion
@@ -27,8 +27,6 @@ from rlgauge.suite.fields import Fault, Location, SettingsError
 from rlgauge.suite.options import MAX_EPISODES, Options
 from rlgauge.suite.specs import PolicySpec, Suite
 from rlgauge.suite.starts import Starts
-
-_FOR_SOME_POLICIES = ("normalizer", "side_files", "frame_stack", "outputs", "device", "batch_width")
 
 
 @dataclass(frozen=True)
@@ -172,7 +170,7 @@ def make_plan(suite: Suite) -> Plan:
         ),
         packages=package_versions(module for c in conditions for module in c.modules),
         machine=machine(),
-        warnings=list(_about_settings(suite, policies, conditions)),
+        warnings=list(unused_options(suite, policies, any(c.is_compiled for c in conditions))),
     )
     check_decisions(suite, manifest)
     return Plan(suite, policies, conditions, list(cells.values()), manifest)
@@ -281,18 +279,3 @@ def _worded(policy: str, condition: str, doubt: RunWarning) -> RunWarning:
         f"{condition} is not what {policy} was trained on: {doubt.message}. Unless that is what "
         "you are testing, check the environment's id, arguments and wrappers.",
     )
-
-
-def _about_settings(
-    suite: Suite, policies: list[PolicyPlan], conditions: list[ConditionPlan]
-) -> Iterator[RunWarning]:
-    for option in _FOR_SOME_POLICIES:
-        if option == "batch_width" and any(condition.is_compiled for condition in conditions):
-            continue
-        is_set = getattr(suite, option) not in (None, False, "auto", "cpu")
-        if is_set and not any(option in policy.loaded.uses for policy in policies):
-            yield RunWarning(
-                "option-unused",
-                f"`{option}` applies to none of these kinds of policy, so it had no effect. A "
-                "function must see to that itself, or get a wrapper (`policy_wrappers`).",
-            )

@@ -1,6 +1,6 @@
 """The policies of a suite: loaded, named and identified."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 
 from rlgauge.core.identity import Identifier
@@ -17,6 +17,7 @@ from rlgauge.suite.fields import Location
 from rlgauge.suite.options import SharedOptions
 from rlgauge.suite.specs import PolicySpec
 
+_FOR_SOME_POLICIES = ("normalizer", "side_files", "frame_stack", "outputs", "device", "batch_width")
 _INHERITED = (
     *("actions", "normalizer", "side_files", "frame_stack", "masks", "outputs"),
     *("device", "batch_width", "version"),
@@ -86,3 +87,18 @@ def plan_policy(
     return PolicyPlan(
         location, [spec.name] if spec.name else names, names, loaded, Parcel(loaded.agent), record
     )
+
+
+def unused_options(
+    suite: SharedOptions, policies: Collection[PolicyPlan], is_compiled: bool = False
+) -> Iterator[RunWarning]:
+    """Names the options that were set for no policy. A JAX environment has a width of its own."""
+    for option in _FOR_SOME_POLICIES:
+        is_set = getattr(suite, option) not in (None, False, "auto", "cpu")
+        is_used = any(option in policy.loaded.uses for policy in policies)
+        if is_set and not (is_used or (option == "batch_width" and is_compiled)):
+            yield RunWarning(
+                "option-unused",
+                f"`{option}` applies to none of these kinds of policy, so it had no effect. A "
+                "function must see to that itself, or get a wrapper (`policy_wrappers`).",
+            )

@@ -9,8 +9,8 @@ from rlgauge.core.records import RunWarning
 from rlgauge.core.text import counted, one_line
 from rlgauge.results.findings import noted_warnings
 from rlgauge.results.folder import holds_run, read_folder
-from rlgauge.results.layout import Grid, aligned, warning_blocks
 from rlgauge.results.rows import RowStore
+from rlgauge.results.text import Grid, aligned, warning_blocks
 from rlgauge.runner.ledger import standing
 from rlgauge.runner.plan import make_plan
 from rlgauge.runner.resume import resume

@@ -44,7 +44,7 @@ def recording_doubts(policy: LoadedPolicy) -> list[RunWarning]:
     kind = policy.identity["kind"]
     if kind in _SILENT and not policy.likelihood:
         message = (
-            "it tells no probabilities, so its recording has none. `offline` will need `behaviour`"
+            "it tells no probabilities, so its recording has none. An estimate needs `behaviour`"
         )
         return [RunWarning("recording-lacks-probabilities", message)]
     if kind not in ("random", *_SILENT) and policy.identity.get("actions") != "sampled":

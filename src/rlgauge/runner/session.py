@@ -105,12 +105,12 @@ def confirm(
     return confirmed(best, results), warnings
 
 
-def run_suite(suite: Suite) -> Results:
+def run_suite(suite: Suite, early: Executor | None = None) -> Results:
     """Runs whatever episodes of a suite its folder does not hold, and returns them all."""
     started, folder = monotonic(), suite.out and user_path(suite.out)
     with preserved_random_state(), ExitStack() as cleanup:
         plan = make_plan(suite)
-        executor = cleanup.enter_context(closing(open_executor(plan)))
+        executor = cleanup.enter_context(closing(open_executor(plan, early)))
         ledger = cleanup.enter_context(closing(Ledger(folder)))
         session = Session(plan, ledger)
         executor.slots = max(1, min(executor.slots, session.left + fresh_count(plan)))

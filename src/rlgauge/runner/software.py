@@ -2,6 +2,7 @@
 
 import functools
 import platform
+import subprocess
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -48,7 +49,11 @@ def _version(name: str) -> str | None:
 def machine() -> str:
     """Returns the system and the processor, whose vector instructions decide the last bits."""
     processor = ""
-    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+    with suppress(OSError), Path("/proc/cpuinfo").open(encoding="utf-8", errors="replace") as lines:
         named = (line.partition(":")[2] for line in lines if line.startswith("model name"))
         processor = next(named, "").strip()
+    if sys.platform == "darwin":
+        with suppress(OSError, subprocess.SubprocessError):
+            words = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+            processor = subprocess.check_output(words, text=True).strip()
     return f"{platform.system()} {platform.machine()} {processor or platform.processor()}".strip()

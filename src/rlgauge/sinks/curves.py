@@ -25,7 +25,7 @@ def open_sink(given: Any) -> Sink:
             raise InputError("No W&B run is open. Call `wandb.init()` before making the tracker.")
         return WandbSink(run)
     if text.startswith("tensorboard:"):
-        require("tensorboardX", "tensorboardX", "A TensorBoard sink")
+        require("tensorboardX", "'rlgauge[tensorboard]'", "A TensorBoard sink")
         return TensorBoardSink(user_path(text.partition(":")[2]))
     if text.endswith(".jsonl"):
         return JsonLinesSink(user_path(text))

@@ -35,6 +35,11 @@ def resample_counts(ids: NDArray[np.int64], resamples: int, seed: int) -> NDArra
     return counts
 
 
+def central(values: NDArray[np.float64], confidence: float) -> NDArray[np.float64]:
+    """Returns the two ends of the central interval of any bootstrap: [B, ...] to [2, ...]."""
+    return np.asarray(np.quantile(values, [(1 - confidence) / 2, (1 + confidence) / 2], axis=0))
+
+
 def percentile_interval(
     values: NDArray[np.float64], confidence: float
 ) -> tuple[float, float] | tuple[None, None]:
@@ -42,5 +47,5 @@ def percentile_interval(
     finite = values[np.isfinite(values)]
     if len(finite) < _LEAST_RESAMPLES:
         return None, None
-    low, high = np.quantile(finite, [(1 - confidence) / 2, (1 + confidence) / 2])
+    low, high = central(finite, confidence)
     return float(low), float(high)

@@ -9,6 +9,7 @@ from rlgauge.suite.fields import Bounds, Count, Flag, Name, Settings, Whole
 
 _MEASURES, _GATES, _COMPARING, _AGGREGATING = "Measures", "Gates", "Comparing", "Aggregating"
 
+Role = Literal["algorithm", "task", "run", "score", "step", "episode"]
 Confidence = Annotated[float, Field(gt=0, lt=1), Flag(_MEASURES, "P")]
 
 
@@ -86,10 +87,13 @@ class AggregateOptions(Settings):
     reference: Annotated[Any, Flag(_AGGREGATING, "FILE")] = None
     """A table of task, low and high (or random and human), which become the scores 0 and 1."""
 
+    columns: Annotated[dict[Role, str], Flag(_AGGREGATING, "ROLE=NAME", "pairs")] = {}
+    """A table's column for algorithm, task, run, score, step or episode, if its name is unusual."""
+
     metric: Annotated[Name, Flag(_AGGREGATING, "METRIC")] = "return"
     """The metric of a run folder whose mean is the score."""
 
-    target: Annotated[float, Flag(_AGGREGATING, "SCORE")] = 1.0
+    gap_target: Annotated[float, Flag(_AGGREGATING, "SCORE")] = 1.0
     """The score that the optimality gap is measured from."""
 
     intervals: Annotated[

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic_core import ErrorDetails
 
 from rlgauge.core.errors import InputError, suggest
+from rlgauge.core.paths import user_path
 from rlgauge.core.text import shorten
 
 Location = tuple[str | int, ...]
@@ -163,7 +164,7 @@ def _path_or_false(value: Any) -> Any:
     if value is False or (isinstance(value, str) and value.lower() in ("none", "false")):
         return False
     if isinstance(value, str | Path):
-        return Path(value)
+        return user_path(value)
     if not (value is None or hasattr(value, "normalize_obs")):
         raise ValueError("It should be a VecNormalize, the path of its file, or False for none.")
     return value
@@ -200,5 +201,6 @@ Device = Annotated[str, BeforeValidator(_device)]
 Masks = Annotated[Literal["auto", "on", "off"], BeforeValidator(_switch)]
 Meaning = Literal["auto", "actions", "logits", "probabilities"]
 Size = Annotated[int, Field(ge=1, le=1024), BeforeValidator(_no_truth_value)]
+UserPath = Annotated[Path, AfterValidator(user_path)]
 Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[Name], BeforeValidator(as_list)]

@@ -18,7 +18,6 @@ from rlgauge.suite.fields import Fault, Location, SettingsError, list_faults
 from rlgauge.suite.overrides import overridden
 from rlgauge.suite.specs import PolicySpec, Suite
 
-SUFFIXES = (".yaml", ".yml", ".json")
 _CODE_FILE = re.compile(r"([\w.-]+=)?(.+?\.py)(:.+)", re.DOTALL)
 
 
@@ -61,6 +60,10 @@ class SuiteFile:
             return self._build(self._content)
         except SettingsError as error:
             faults = error.faults
+        if not self._content.keys() & {"policies", "conditions", "env"}:
+            raise InputError(
+                f"{self.path} has no `policies`, so it is not a suite. Give another file."
+            )
         rest = copy.deepcopy(self._content)
         for fault in faults:
             *parents, key = self._in_file(fault.location) or (None,)

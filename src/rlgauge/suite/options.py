@@ -4,6 +4,7 @@ Each is declared here and nowhere else. The keywords of `evaluate`, the flags of
 their help and the reference in the docs are all made from this class.
 """
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -26,6 +27,7 @@ from rlgauge.suite.fields import (
     NormalizerChoice,
     Settings,
     Size,
+    UserPath,
     Whole,
     as_list,
 )
@@ -34,6 +36,7 @@ from rlgauge.suite.perturb import Perturb
 DEFAULT_EPISODES = 100
 #: The most episodes in a run, over all policies and conditions.
 MAX_EPISODES = 20_000_000
+_FILE_SUFFIXES = (".csv", ".html", ".json", ".md", ".parquet", ".xlsx")
 
 _EPISODES, _CONDITION, _POLICY = "Episodes", "Condition", "Policy"
 _AGENTS, _STOPPING = "Several agents", "Stopping"
@@ -68,6 +71,15 @@ def _shard(value: str | None) -> str | None:
     return value
 
 
+def _folder(path: Path | None) -> Path | None:
+    if path and path.suffix.lower() in _FILE_SUFFIXES and not os.path.exists(path):
+        raise ValueError(
+            f"It should be a folder, and {path} is named like a file. `rlgauge export` and "
+            "`rlgauge report` write those from the folder."
+        )
+    return path
+
+
 def _metrics(value: Any) -> Any:
     return dict(value) if isinstance(value, Mapping) else as_list(value)
 
@@ -93,7 +105,7 @@ class SharedOptions(Settings):
     frame_stack: Annotated[Size | None, Flag(_POLICY, "N")] = None
     """The frames that an SB3 checkpoint's VecFrameStack joined, if no side file says so."""
 
-    side_files: Annotated[Path | None, Flag(_POLICY, "DIR")] = None
+    side_files: Annotated[UserPath | None, Flag(_POLICY, "DIR")] = None
     """The folder with a checkpoint's `config.yml`, `args.yml` and normalizer, if not beside it."""
 
     masks: Annotated[Masks, Flag(_POLICY, "auto|on|off")] = "auto"
@@ -102,8 +114,8 @@ class SharedOptions(Settings):
     outputs: Annotated[Meaning, Flag(_POLICY, "KIND")] = "auto"
     """What a torch module, an ONNX file or a table gives: actions, logits or probabilities."""
 
-    device: Annotated[Device, Flag(_POLICY, "auto|cpu|cuda")] = "auto"
-    """Where a network runs. `auto` takes a GPU for one of a million parameters or more."""
+    device: Annotated[Device, Flag(_POLICY, "DEVICE")] = "auto"
+    """cpu, cuda, cuda:1, mps or xpu. `auto` takes a GPU from a million parameters up."""
 
     batch_width: Annotated[Size | None, Flag(_POLICY, "N")] = None
     """The rows in each call of a network (32, or 8 if large), or the lanes of a JAX device."""
@@ -155,8 +167,8 @@ class Options(Gates, Reading, SharedOptions):
     seeds: Annotated[Seeds, Flag(_EPISODES, "N", "many")] = None
     """The episodes' own seeds, which reach `reset` as given."""
 
-    starts: Annotated[Path | None, Flag(_EPISODES, "FILE")] = None
-    """A table with a row for each episode, which sets their count: `seed`, and reset options."""
+    starts: Annotated[UserPath | None, Flag(_EPISODES, "FILE")] = None
+    """A table with a row for each episode, which sets their count: its seed, and reset options."""
 
     env_kwargs: Annotated[Keywords, Flag(_CONDITION, "KEY=VALUE", "pairs")] = {}
     """Arguments for the environment's constructor."""
@@ -218,11 +230,11 @@ class Options(Gates, Reading, SharedOptions):
     timeout: Annotated[float | None, Field(gt=0), Flag(_RUNNING, "SECONDS")] = None
     """Fail an episode after this long without a step. Needs workers."""
 
-    out: Annotated[Path | None, Flag(_OUTPUT, "DIR")] = None
+    out: Annotated[UserPath | None, AfterValidator(_folder), Flag(_OUTPUT, "DIR")] = None
     """The run folder. Episodes that it already holds are not run again."""
 
     record: Annotated[bool, Flag(_OUTPUT, form="switch")] = False
-    """Also save every step, with its action's probability, as a log for `offline`. Needs `out`."""
+    """Also save every step, with its action's probability, as a log. Needs `out`."""
 
     replace: Annotated[bool, Flag(_OUTPUT, form="switch")] = False
     """Discard the stored episodes of a policy or condition that has changed under its name."""

@@ -7,11 +7,12 @@ from rlgauge.suite.options import Options
 from rlgauge.suite.specs import ConditionSpec, Suite
 
 #: For each option, the key under which a policy or a condition has its own.
-_OF_POLICIES = {
-    "actions": "actions",
-    "policy_wrappers": "wrappers",
-    "normalizer": "normalizer",
-    "side_files": "side_files",
+_OF_POLICIES = {"policy_wrappers": "wrappers"} | {
+    key: key
+    for key in (
+        *("actions", "normalizer", "side_files", "frame_stack", "masks", "outputs", "device"),
+        "batch_width",
+    )
 }
 _OF_CONDITIONS = {key: key for key in ("env", "wrappers", "max_steps", "starts")}
 #: These are mappings, which are overridden key by key.

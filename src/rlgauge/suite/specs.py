@@ -1,7 +1,6 @@
 """A suite: the policies, the conditions that each of them meets, and the options."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -20,12 +19,16 @@ from rlgauge.suite.fields import (
     NormalizerChoice,
     Settings,
     Size,
+    UserPath,
     Whole,
     as_list,
 )
 from rlgauge.suite.offline import OfflineOptions
 from rlgauge.suite.options import Options
 from rlgauge.suite.perturb import Perturb
+
+#: Those of a suite's file.
+SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def _grid(value: Any) -> Any:
@@ -71,7 +74,7 @@ class PolicySpec(Settings):
     batch_width: Size | None = None
     """The rows in each call of its network."""
 
-    side_files: Path | None = None
+    side_files: UserPath | None = None
     """The folder with its `config.yml`, `args.yml` and normalizer."""
 
     evaluated: Names | None = None
@@ -123,7 +126,7 @@ class ConditionSpec(Settings):
     reset_options: Keywords = {}
     """Options for every `reset`, on top of the run's."""
 
-    starts: Path | None = None
+    starts: UserPath | None = None
     """A table with a row for each episode: `seed`, and reset options."""
 
     episodes: Count | None = None

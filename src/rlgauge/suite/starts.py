@@ -18,7 +18,7 @@ from rlgauge.formats.tables import Table, read_table
 from rlgauge.suite.options import Options
 
 _REMEDY = (
-    "A table of starts has a header, and then a row for each episode: `seed`, and reset options."
+    "A table of starts has a header, and then a row for each episode: seed, and reset options."
 )
 
 

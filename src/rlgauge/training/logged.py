@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from rlgauge.core.global_state import preserved_random_state
+from rlgauge.executors.ordering import results_in_order
 from rlgauge.executors.protocol import Executor
 from rlgauge.executors.workspace import Parcel, Workspace
 from rlgauge.offline.api import open_log
 from rlgauge.offline.estimation import Estimation
-from rlgauge.offline.jobs import results_in_order
 from rlgauge.offline.results import OfflineResults
 from rlgauge.suite.offline import OfflineOptions
 from rlgauge.suite.specs import OfflineSuite, PolicySpec

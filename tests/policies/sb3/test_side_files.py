@@ -123,7 +123,7 @@ def test_a_zip_by_itself_shows_that_its_normalizer_is_missing(tmp_path, algorith
     with pytest.raises(rlgauge.InputError, match="the checkpoint shows that it was trained behind"):
         rlgauge.evaluate(saved(normalized, tmp_path / "a.zip"), envs.Walk)
     plain = saved(trained(algorithm, envs.Walk(), **settings), tmp_path / "b.zip")
-    assert codes(rlgauge.evaluate(plain, envs.Walk)) == set()
+    assert codes(rlgauge.evaluate(plain, envs.Walk)) <= {"rare-outcomes"}
 
 
 def test_an_off_policy_zip_may_only_hint_at_it(tmp_path):

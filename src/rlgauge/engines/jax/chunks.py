@@ -14,11 +14,10 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from rlgauge.core import tracing
 from rlgauge.core.protocols import Agent
-from rlgauge.core.records import Episode, Failure, Report, Row
+from rlgauge.core.records import REPORT_INTERVAL, Episode, Failure, Report, Row
 from rlgauge.engines.condition import Condition, first_limit
 from rlgauge.engines.jax.loop import DEVICES, Loop, Settings, mesh_of, places_of, queue_lengths
 from rlgauge.engines.jax.tally import FAULTS, Tally
-from rlgauge.engines.lanes import REPORT_INTERVAL
 from rlgauge.environments.compiled import CompiledEnv
 from rlgauge.policies.jax.actors import actor_of
 

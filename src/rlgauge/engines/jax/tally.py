@@ -1,7 +1,6 @@
 """What the device keeps of an episode: the compiled counterpart of the meter."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rlgauge.core.errors import InputError
-from rlgauge.metrics.info import SUCCESS, SUCCESS_AT_END, InfoMetric
+from rlgauge.metrics.info import SUCCESS, SUCCESS_AT_END, InfoMetric, look_up
 from rlgauge.metrics.measures import Measures
 
 #: Why an episode failed, by its `fault` less 1.
@@ -55,11 +54,11 @@ class Counting:
                 f"The metric {measures.custom[0].name} is Python code, which cannot run on the "
                 "device. Put the value in the step's info, and give KEY:REDUCER."
             )
-        metrics = [metric for metric in measures.info if _read(info, metric.key) is not None]
-        for key in [key for key in measures.success_keys if _read(info, key) is not None][:1]:
+        metrics = [metric for metric in measures.info if look_up(info, metric.key) is not None]
+        for key in [key for key in measures.success_keys if look_up(info, key) is not None][:1]:
             metrics += [InfoMetric(SUCCESS, key, "max"), InfoMetric(SUCCESS_AT_END, key, "last")]
         for metric in metrics:
-            if getattr(_read(info, metric.key), "size", 0) != 1:
+            if getattr(look_up(info, metric.key), "size", 0) != 1:
                 raise InputError(f"info[{metric.key!r}] is not one number, as a metric must be.")
         return cls(measures.gamma != 1, tuple(metrics))
 
@@ -89,7 +88,10 @@ class Counting:
             tally.fingerprint * np.uint32(16777619) + _bits(trace),
             total,
             discounted,
-            {m.name: _reduced(m, tally.metrics[m.name], _read(info, m.key)) for m in self.metrics},
+            {
+                m.name: _reduced(m, tally.metrics[m.name], look_up(info, m.key))
+                for m in self.metrics
+            },
         )
         # Selected rather than multiplied, since a lane that has ended may well hold NaNs.
         return jax.tree.map(lambda a, b: jnp.where(tally.is_over, a, b), tally, new)  # type: ignore[no-any-return]
@@ -105,14 +107,6 @@ class Counting:
             for m in self.metrics
         }
         return joined(tally.total), joined(tally.discounted or tally.total), metrics
-
-
-def _read(info: Any, key: str) -> Any:
-    if isinstance(info, Mapping) and key in info:
-        return info[key]
-    for part in key.split("."):
-        info = info.get(part) if isinstance(info, Mapping) else None
-    return info
 
 
 def _number(value: Any) -> Any:

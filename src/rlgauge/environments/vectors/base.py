@@ -12,7 +12,7 @@ from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from rlgauge.core.relay import Relay
-from rlgauge.core.structures import as_numpy, detached, mapped
+from rlgauge.core.structures import as_numpy, detached
 from rlgauge.environments.masks import read_mask
 
 Results = dict[int, tuple[Any, ...]]
@@ -156,13 +156,6 @@ def frozen(layers: Sequence[Any]) -> Iterator[None]:
     finally:
         for layer, name in switches:
             setattr(layer, name, True)
-
-
-def rows_of(batch: Any, count: int) -> list[Any]:
-    """Splits a batch of observations."""
-    if isinstance(batch, np.ndarray):
-        return list(batch)
-    return [mapped(lambda part, at=at: part[at], batch) for at in range(count)]  # type: ignore[misc]
 
 
 def split_infos(infos: Mapping[str, Any], count: int) -> list[dict[str, Any]]:

@@ -11,15 +11,8 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.structures import as_numpy, mapped
-from rlgauge.environments.vectors.base import (
-    FixedVector,
-    Results,
-    frozen,
-    rows_of,
-    split_infos,
-    tapped,
-)
+from rlgauge.core.structures import as_numpy, mapped, rows_of
+from rlgauge.environments.vectors.base import FixedVector, Results, frozen, split_infos, tapped
 
 _FLUSHES = 100
 

@@ -10,7 +10,8 @@ import numpy as np
 from rlgauge.core.errors import InputError, require, suggest
 from rlgauge.core.identity import plain
 from rlgauge.core.protocols import Env
-from rlgauge.environments.vectors.base import Results, Vector, rows_of, split_infos
+from rlgauge.core.structures import rows_of
+from rlgauge.environments.vectors.base import Results, Vector, split_infos
 
 PREFIX = "envpool:"
 _OURS = ("num_envs", "batch_size", "num_threads", "seed", "env_seed", "env_type")

@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from rlgauge.core.relay import Relay
-from rlgauge.core.structures import detached
+from rlgauge.core.structures import detached, rows_of
 from rlgauge.environments.legacy import convert_space
-from rlgauge.environments.vectors.base import FixedVector, Results, frozen, rows_of, tapped
+from rlgauge.environments.vectors.base import FixedVector, Results, frozen, tapped
 
 
 class _Slot(Relay):

@@ -15,7 +15,7 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from rlgauge.core.errors import InputError
 from rlgauge.core.global_state import RandomState, preserved_random_state
 from rlgauge.core.protocols import Batching, Context, Space
-from rlgauge.core.structures import detached, is_finite, mapped
+from rlgauge.core.structures import detached, is_finite, mapped, rows_of
 from rlgauge.policies.choosing import Chooser, State
 from rlgauge.policies.fit import example
 from rlgauge.policies.pytorch.distributions import outputs_of
@@ -107,8 +107,8 @@ class ModulePolicy:
                 lambda part: part[list(live)].cpu() if torch.is_tensor(part) else part, outputs
             )
             result = self._to_env(batch=outputs, **common)
-        taken = _rows(result.pop(ACTIONS), len(live))
-        given = _rows(result.pop(FOR_ENV), len(live)) if FOR_ENV in result else taken
+        taken = rows_of(result.pop(ACTIONS), len(live))
+        given = rows_of(result.pop(FOR_ENV), len(live)) if FOR_ENV in result else taken
         if not is_finite(given):
             raise InputError("The policy's action is not finite")
         actions: list[Any] = [None] * len(states)
@@ -175,7 +175,3 @@ def _known(distribution: Any) -> Any:
         ]
         return families.TransformedDistribution(distribution._dist, squash, validate_args=False)
     return None
-
-
-def _rows(batch: Any, count: int) -> list[Any]:
-    return [mapped(lambda part, at=at: part[at], batch) for at in range(count)]  # type: ignore[misc]

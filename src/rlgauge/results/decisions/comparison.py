@@ -11,7 +11,7 @@ from rlgauge.results.decisions.judging import Judge
 from rlgauge.results.decisions.records import Difference, Standing
 from rlgauge.results.decisions.samples import Field, Run
 from rlgauge.results.estimates import Best
-from rlgauge.results.layout import aligned, as_html, warning_blocks, warning_lines, wrapped
+from rlgauge.results.text import aligned, as_html, warning_blocks, warning_lines, wrapped
 from rlgauge.stats.contrasts import Level
 from rlgauge.suite.decisions import CompareOptions
 
@@ -59,7 +59,7 @@ class Comparison:
         order = dict.fromkeys([main, *rows])
         differences = [row for scope in order for row in rows[scope]]
         return cls(
-            wording.answer(rows[main], ranks[main], best, options),
+            wording.about_envs(entered) + wording.answer(rows[main], ranks[main], best, options),
             differences,
             [row for scope in order for row in ranks[scope]],
             best,

@@ -7,6 +7,7 @@ from rlgauge.core.text import counted, listing, shorten
 from rlgauge.results.decisions.judging import Judge
 from rlgauge.results.decisions.records import Difference
 from rlgauge.results.decisions.samples import Field
+from rlgauge.results.text import unseen
 from rlgauge.stats.intervals import ENOUGH_EPISODES
 
 
@@ -48,9 +49,8 @@ def find_doubts(judge: Judge, rows: Sequence[Difference]) -> Iterator[RunWarning
         yield RunWarning(
             "zero-variance",
             f"The difference is the same in every episode for {_pairs(flat)}, so its interval has "
-            f"no width. That is not certainty: an outcome rarer than 3 in "
-            f"{min(row.episodes for row in flat):,} may well be unseen. Run more episodes, or "
-            "declare `bounds`.",
+            f"no width. That is not certainty: {unseen(min(row.episodes for row in flat))}. Run "
+            "more episodes, or declare `bounds`.",
         )
 
 

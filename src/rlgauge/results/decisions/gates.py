@@ -13,9 +13,9 @@ from rlgauge.core.text import listing
 from rlgauge.results.decisions.doubts import protocol_doubts
 from rlgauge.results.decisions.judging import difference
 from rlgauge.results.decisions.samples import Field, Run
-from rlgauge.results.layout import figures
 from rlgauge.results.rows import RATES
 from rlgauge.results.summary import Summary
+from rlgauge.results.text import figures
 from rlgauge.stats.contrasts import Level
 from rlgauge.suite.decisions import Gates
 
@@ -68,7 +68,10 @@ def judge_gates(
         if gates.min_success is not None:
             rate = s.estimates[RATES[0]]
             ends = rate.mean, rate.ci_low, rate.ci_high
-            found.append(_gate("min_success", s, gates.min_success, ends))
+            fault = "no info has reported success, so set `success_key`" * (not rate.episodes)
+            found.append(
+                _gate("min_success", s, gates.min_success, ends, fault * (not s.incomplete))
+            )
     if gates.no_worse_than is None:
         return found, []
     field = Field([run._replace(label="this"), *filter(None, [baseline])], "return")

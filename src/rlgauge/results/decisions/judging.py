@@ -59,7 +59,7 @@ class Judge:
         if len(self.entrants) < 2 or baseline in lacking:
             raise InputError(
                 f"There is no {self.options.metric} to compare for {listing(lacking)}: the "
-                "episodes failed, have not run, or have no finite value. See `rlgauge show`."
+                "episodes failed, have not run, or reported no finite value. See `rlgauge show`."
             )
         if not self.scopes:
             raise InputError(

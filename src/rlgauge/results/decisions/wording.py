@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from rlgauge.core.text import listing, one_line
 from rlgauge.results.decisions.judging import Judge
 from rlgauge.results.decisions.records import Difference, Standing
+from rlgauge.results.decisions.samples import Field
 from rlgauge.results.estimates import Best
-from rlgauge.results.layout import Grid, best_text, figures, spelled_estimate
+from rlgauge.results.layout import best_text
+from rlgauge.results.text import Grid, figures, spelled_estimate
 from rlgauge.suite.decisions import CompareOptions
 
 _LISTED = 30
@@ -32,6 +34,18 @@ def answer(
     if best:
         return best_text(best, len(ranking))
     return "No best policy can be named: episodes failed, or no condition is common to all."
+
+
+def about_envs(field: Field) -> str:
+    """Returns a sentence to go before the answer, if that sets one environment against another."""
+    for condition in field.conditions:
+        samples = filter(
+            None, (field.samples.get((policy, condition)) for policy in field.policies)
+        )
+        envs = dict.fromkeys(s.manifest.conditions[s.cell.condition].env for s in samples)
+        if len(envs) > 1:
+            return f"The runs are on different environments, {listing(list(envs))}. "
+    return ""
 
 
 def _of_two(row: Difference, options: CompareOptions) -> str:
