@@ -100,6 +100,8 @@ def _in_table(content, rng):
     table, target = pq.read_table(io.BytesIO(content)), io.BytesIO()
     at = rng.randrange(table.num_columns)
     values, value = table[at].to_pylist(), rng.choice(VALUES)
+    if isinstance(values[0], bytes) and rng.random() < 0.9:
+        value = _in_bytes(values[0], rng)
     if table.schema.metadata and rng.random() < 0.2:
         key, text = rng.choice(sorted(table.schema.metadata.items()))
         table = table.replace_schema_metadata({key: _in_json(text, rng)})

@@ -68,11 +68,18 @@ def _log(_, file):
     return rlgauge.estimate(file, TABLE, gamma=0.9, resamples=100)
 
 
+def _recording(_, file):
+    return rlgauge.estimate(file, lambda _: 0, gamma=0.9, methods="is", resamples=100)
+
+
 def _starts(_, file):
     return rlgauge.evaluate("random", "CartPole-v1", starts=file, max_steps=1)
 
 
 _LOG_TABLE = pyarrow.csv.read_csv(io.BytesIO(LOG))
+_TWO = {"type": "Discrete", "n": 2, "start": 0}
+_FACTS = json.dumps({"horizon": 2, "observation_space": _TWO, "action_space": _TWO})
+_RECORDED = _LOG_TABLE.replace_schema_metadata({"rlgauge.log": _FACTS})
 #: By name: the folder that the file is in, its name, its content if it is not there, and its use.
 TARGETS = {
     "checkpoint": (AGENT, "ppo.zip", None, _agent),
@@ -99,11 +106,23 @@ TARGETS = {
         _written(lambda f, t: pq.write_table(t, f), _LOG_TABLE),
         _log,
     ),
+    "recorded": (
+        None,
+        "steps.parquet",
+        _written(lambda f, t: pq.write_table(t, f), _RECORDED),
+        _log,
+    ),
     "manifest": (STORED, "run.json", None, _stored),
     "episodes": (STORED, "episodes.parquet", None, _stored),
     "journal": (STORED, "journal.log", None, _stored),
     "estimates": (STORED, "offline.jsonl", None, _stored),
 }
+
+# RLlib's recordings are not part of this repository.
+for _name in ("old_json", "episodes_parquet", "tabular_parquet"):
+    _files = (ROOT.parent / "shared" / "data" / "rllib" / _name).rglob("*.*")
+    if _file := min(filter(Path.is_file, _files), default=None):
+        TARGETS[f"rllib-{_name}"] = None, _file.name, _file.read_bytes(), _recording
 
 
 def attempt(target, seed):

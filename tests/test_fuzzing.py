@@ -4,7 +4,16 @@ import pytest
 
 from fuzz.targets import TARGETS, attempt
 
-FINDINGS = {"table": [160], "log-parquet": [29, 169, 354], "manifest": [149, 311]}
+FINDINGS = {
+    "table": [160],
+    "log-parquet": [29, 169, 354],
+    "manifest": [149, 311],
+    "journal": [1109, 1490],
+    "recorded": [589],
+    "rllib-old_json": [24, 25, 28, 31, 33, 122, 202, 242, 516, 1106],
+    "rllib-episodes_parquet": [3729],
+    "rllib-tabular_parquet": [32, 1889],
+}
 
 
 @pytest.mark.parametrize("target", TARGETS)

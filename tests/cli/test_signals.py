@@ -18,6 +18,7 @@ def has_rows(folder):
 @pytest.mark.parametrize(
     ("number", "workers"), [(signal.SIGINT, 0), (signal.SIGINT, 2), (signal.SIGTERM, 2)]
 )
+@pytest.mark.slow
 def test_a_signal_saves_exits_130_and_leaves_no_process(tmp_path, number, workers):
     arguments = "run", "random", "--env", SLOW, "--workers", workers, "--out", tmp_path, "--json"
     process = start(*arguments, "--episodes", 100_000, start_new_session=True)
@@ -35,6 +36,7 @@ def test_a_signal_saves_exits_130_and_leaves_no_process(tmp_path, number, worker
 
 
 @pytest.mark.parametrize("how", ["hang", *["spin"] * (sys.platform == "linux")])
+@pytest.mark.slow
 def test_workers_end_when_the_parent_is_killed_even_in_the_middle_of_a_step(tmp_path, how):
     env = f"{ENVS}:Faulty(how='{how}', bad=None, once='{tmp_path}')"
     process = start("run", "random", "--env", env, "--seeds", 1, 2, "--workers", 2)

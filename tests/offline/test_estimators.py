@@ -95,6 +95,7 @@ def test_every_method_meets_the_exact_value(horizon):
     assert results.get().method == "wdr"
 
 
+@pytest.mark.slow
 def test_the_interval_of_fitted_q_is_as_wide_as_its_estimates_vary():
     logs = [lake().log(lake_policy(0.4), 400, seed) for seed in range(60)]
     found = [on_lake(log, methods="fqe", resamples=200).get("fqe") for log in logs]
@@ -103,6 +104,7 @@ def test_the_interval_of_fitted_q_is_as_wide_as_its_estimates_vary():
 
 
 @pytest.mark.parametrize("policy", [[0.5, 0.5], [0.9, 0.1]])
+@pytest.mark.slow
 def test_ten_thousand_steps_give_finite_answers(policy):
     actions = np.random.default_rng(0).integers(2, size=(4, 10_000))
     log = rows_of(*([(0, int(action), 1) for action in episode] for episode in actions))

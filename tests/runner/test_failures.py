@@ -21,6 +21,7 @@ def run(workers=0, seeds=range(5), lanes=64, options=None, **faults):
         ("hang", 2, "The episode hung: it took no step within the timeout of 1 s"),
     ],
 )
+@pytest.mark.slow
 def test_one_bad_seed_fails_alone_with_its_cause(how, workers, cause):
     before = workers_of()
     results = run(workers, how=how, options={"timeout": 1} if how == "hang" else None)
@@ -53,6 +54,7 @@ def test_a_failure_that_does_not_recur_leaves_a_warning(tmp_path, how, workers):
     assert "passed-on-retry" in codes(results)
 
 
+@pytest.mark.slow
 def test_slow_steps_in_many_lanes_are_not_a_hang():
     results = rlgauge.evaluate(
         "random",

@@ -99,6 +99,7 @@ def test_a_matrix_in_which_everything_fails_stops_early():
     assert "stopped-early" in codes(results)
 
 
+@pytest.mark.slow
 def test_failures_that_merely_arrive_first_do_not_stop_a_run():
     class MostlyBroken(envs.PaysSeed):
         def begin(self):

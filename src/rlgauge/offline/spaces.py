@@ -13,6 +13,7 @@ from rlgauge.core.steps import Steps
 from rlgauge.environments.ids import find_spec
 from rlgauge.environments.inspection import step_limit
 from rlgauge.environments.task import open_task
+from rlgauge.formats.arrays import MAX_SPACE_SIZE
 from rlgauge.offline.logs.log import Extent, Log
 from rlgauge.policies.choosing import choice_sizes
 from rlgauge.policies.fit import outline
@@ -105,6 +106,10 @@ def _actions(log: Log, policy: LoadedPolicy, observation: Space) -> Space:
     extent = log.extents["action"]
     if not extent.is_whole:
         return kinds.Box(-np.inf, np.inf, extent.shape or (1,), np.float32)
+    if extent.high >= MAX_SPACE_SIZE:
+        raise InputError(
+            f"The log has the action {extent.high:g}, too high to be a choice. Check it."
+        )
     if np.prod(extent.shape) > 1:
         highs = np.max([steps.actions.max(axis=0) for steps in log], axis=0)
         return kinds.MultiDiscrete(np.maximum(highs, 0).astype(int) + 1)
@@ -123,7 +128,8 @@ def _width(policy: LoadedPolicy, observation: Space) -> int | None:
 def _require_within(log: Log, role: str, space: Any) -> None:
     first = np.ravel(getattr(space, "start", 0))
     sizes = 2 if isinstance(space, kinds.MultiBinary) else np.array(choice_sizes(space))
-    extent = log.extents[role]
+    if not (extent := log.extents.get(role)):
+        raise InputError(f"The log's {role}s have named parts, and should be of {space}. Check it.")
     if extent.is_whole and first.max() <= extent.low and extent.high < np.min(first + sizes):
         return
     for steps in log:

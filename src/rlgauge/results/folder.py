@@ -21,7 +21,15 @@ from rlgauge.core.records import CellKey
 from rlgauge.formats.files import MIB, FormatError, parse_json, read_bytes, reading
 from rlgauge.results.journal import Entry, Journal, read_entries
 from rlgauge.results.manifest import FORMAT_VERSION, Manifest
-from rlgauge.results.rows import METRIC, OPTIONAL, STORED, RowStore, episode_table, with_all_metrics
+from rlgauge.results.rows import (
+    METRIC,
+    OPTIONAL,
+    STORED,
+    RowStore,
+    episode_table,
+    numbers,
+    with_all_metrics,
+)
 
 MANIFEST, EPISODES, JOURNAL, LOCK = "run.json", "episodes.parquet", "journal.log", ".lock"
 OFFLINE = "offline.jsonl"
@@ -52,7 +60,7 @@ def read_folder(folder: Path) -> tuple[Manifest, RowStore]:
             for entry in read_entries(journal) if journal else ():
                 store.add(*entry)
             for cell in manifest.cells:
-                store.table(manifest.key(cell))
+                _check_starts(store.table(manifest.key(cell)))
     return manifest, store
 
 
@@ -108,8 +116,7 @@ def _read_episodes(file: BinaryIO, store: RowStore) -> None:
         nulls = pa.nulls(len(table), STORED.field(name).type)
         table = table.add_column(STORED.get_field_index(name), name, nulls)
     table = table.cast(schema)
-    if table["episode"].null_count or table["seed"].null_count:
-        raise FormatError("some of its rows have no episode or seed")
+    _check_starts(table)
     start, seen = 0, set()
     for cell in json.loads(cells):
         if (key := CellKey(cell["policy"], cell["condition"])) not in seen:  # Two names, one hash.
@@ -119,6 +126,12 @@ def _read_episodes(file: BinaryIO, store: RowStore) -> None:
     # Programs that filter or sort a table may keep its metadata, which then no longer fits.
     if start != len(table):
         raise FormatError("another program has added or removed rows")
+
+
+def _check_starts(table: pa.Table) -> None:
+    episodes, seeds = numbers(table, "episode"), numbers(table, "seed")
+    if not ((episodes >= 0) & (episodes < 2**31) & (seeds >= 0)).all():
+        raise FormatError("some of its rows have no episode or seed")
 
 
 @contextmanager

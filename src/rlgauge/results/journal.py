@@ -64,4 +64,6 @@ def read_entries(lines: Iterator[bytes]) -> Iterator[Entry]:
         if body and checksum == b"%08x" % zlib.crc32(body):
             record = json.loads(body)
             key = CellKey(record["policy"], record["condition"])
+            if not isinstance(record["rows"], dict):
+                raise TypeError("the rows of a line should be lists by column")
             yield Entry(key, record["rows"], float(record["seconds"]))

@@ -58,9 +58,16 @@ class Batch:
 def roles_of(batch: Batch, mapping: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a batch's arrays by their roles, checked. Probabilities come as "log_prob"."""
     found: dict[str, Any] = {}
+    lengths: set[int] = set()
     for role in NAMES:
         if names := _names(role, list(batch.columns), mapping):
             parts = {name: as_array(batch, name) for name in names}
+            lengths |= {length for part in parts.values() for length in _lengths(part)}
+            if len(lengths) > 1 or 0 in lengths:
+                raise InputError(
+                    f"From {batch.place(0)} on, {names[0]} does not have a value for each step. "
+                    "Give columns of one length."
+                )
             is_one = len(parts) == 1 and "." not in names[0]
             is_listed = isinstance(given := mapping.get(role), list) or "," in str(given)
             found[role] = parts[names[0]] if is_one else _joined(parts, is_listed)
@@ -82,6 +89,12 @@ def roles_of(batch: Batch, mapping: Mapping[str, Any]) -> dict[str, Any]:
         else:
             found["terminated"] = done & ~found.get("truncated", np.False_)
     return found
+
+
+def _lengths(values: Any) -> list[int]:
+    if isinstance(values, dict):
+        return [length for part in values.values() for length in _lengths(part)] or [0]
+    return [] if values is None else [len(values) if values.ndim and values.size else 0]
 
 
 def missing(role: str, present: Iterable[str]) -> InputError:
@@ -154,7 +167,12 @@ def as_array(batch: Batch, name: str, column: Any = None, per_row: int = 1) -> A
         )
         return as_array(batch, name, plain, per_row)
     if not hasattr(column, "value_lengths"):
-        return column.to_numpy(zero_copy_only=False)
+        try:
+            return column.to_numpy(zero_copy_only=False)
+        except pa.ArrowException:
+            raise InputError(
+                f"From {batch.place(0)} on, {name} is damaged. Write the log again."
+            ) from None
     lengths = column.value_lengths().to_numpy()
     if not lengths.all() or np.ptp(lengths):
         row = int(((lengths != lengths[0]) | (lengths == 0)).argmax())
@@ -196,7 +214,7 @@ def _require_numbers(batch: Batch, role: str, values: Any) -> None:
 def _is_number(value: Any) -> bool:
     try:
         float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         return False
     return True
 

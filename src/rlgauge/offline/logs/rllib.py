@@ -22,7 +22,15 @@ from rlgauge.offline.logs.episodes import batched, episode_columns
 _FACTS = {"module_scale": True}
 #: How base64 spells the first bytes of an LZ4 frame.
 _PACKED = "BCJNG"
-_DAMAGE = (KeyError, TypeError, AttributeError, IndexError, ValueError, OSError, pa.ArrowException)
+_DAMAGE = (
+    LookupError,
+    TypeError,
+    AttributeError,
+    ValueError,
+    SyntaxError,
+    OSError,
+    pa.ArrowException,
+)
 _OLD_COLUMNS = (
     *("eps_id", "t", "obs", "new_obs", "actions", "rewards", "terminateds", "truncateds", "dones"),
     *("action_logp", "action_prob"),

@@ -1,7 +1,6 @@
 """Tells what kind of log the user has given, and reads it in batches."""
 
 import glob
-import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,7 +12,7 @@ import pyarrow as pa
 from rlgauge.core.errors import InputError, describe
 from rlgauge.core.paths import user_path
 from rlgauge.core.text import listing
-from rlgauge.formats.files import reading
+from rlgauge.formats.files import FormatError, parse_json, reading
 from rlgauge.formats.table_streams import BATCH_ROWS, stream_table
 from rlgauge.offline.logs import hdf5, minari, rllib
 from rlgauge.offline.logs.columns import WHOLE, Batch
@@ -90,7 +89,9 @@ def _from_file(path: Path, seen: set[Any]) -> Iterator[Batch]:
         yield from rllib.read_old_json(path)
     else:
         for table, where in stream_table(path, WHOLE):
-            facts = json.loads((table.schema.metadata or {}).get(FACTS_KEY, "{}"))
+            facts = parse_json((table.schema.metadata or {}).get(FACTS_KEY, "{}"))
+            if not isinstance(facts, dict):
+                raise FormatError("what rlgauge noted in it is damaged")
             columns = dict(zip(table.column_names, table.columns, strict=True))
             batch = Batch(columns, lambda row, where=where: f"{path}, {where(row)}", facts)  # type: ignore[misc]
             yield from rllib.unpacked(batch, seen)
