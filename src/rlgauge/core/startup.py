@@ -7,6 +7,7 @@ import importlib
 ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
 ) | {"OPENCV_FOR_THREADS_NUM": "1"}
+WORKER_VARIABLES = ONE_THREAD | {"ORT_DISABLE_TELEMETRY": "1"}
 
 
 def preload(*modules: str) -> None:

@@ -2,6 +2,7 @@
 
 Each worker is a process of its own with a connection of its own, so that one can die or be killed
 while the others go on. loky starts them, since it needs no `if __name__ == "__main__"` guard.
+The command's first ones are forked instead, where that is safe.
 """
 
 import multiprocessing.resource_tracker
@@ -10,14 +11,16 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from time import monotonic
+from typing import Any, Self
 
 import cloudpickle
 import loky
 import loky.backend.resource_tracker
 
-from rlgauge.core.startup import ONE_THREAD
+from rlgauge.core.startup import WORKER_VARIABLES
+from rlgauge.executors.forking import prepared_to_fork, serve_as_copy
 from rlgauge.executors.protocol import POLL_INTERVAL, STARTUP_ALLOWANCE, Ended, Job, Message
 from rlgauge.executors.worker import kill_family, serve
 
@@ -30,18 +33,28 @@ def usable_cores() -> int:
 
 
 class _Worker:
-    def __init__(self, modules: Sequence[str]) -> None:
-        context = loky.backend.get_context("loky")
-        self.connection, theirs = context.Pipe()
-        self.process = context.Process(
-            target=serve,
-            args=(theirs, os.getpid(), modules),
-            env={**ONE_THREAD, "ORT_DISABLE_TELEMETRY": "1"},
-        )
-        self.process.start()
-        theirs.close()
+    def __init__(self, process: Any, connection: Connection) -> None:
+        self.process, self.connection = process, connection
         self.ticket: int | None = None
         self.deadline = 0.0
+
+    @classmethod
+    def spawned(cls, modules: Sequence[str]) -> Self:
+        context = loky.backend.get_context("loky")
+        ours, theirs = context.Pipe()
+        arguments = theirs, os.getpid(), modules
+        with theirs:
+            (process := context.Process(target=serve, args=arguments, env=WORKER_VARIABLES)).start()
+        return cls(process, ours)
+
+    @classmethod
+    def forked(cls, others: Sequence["_Worker"]) -> Self:
+        context = multiprocessing.get_context("fork")
+        ours, theirs = context.Pipe()
+        arguments = theirs, os.getpid(), [ours, *(other.connection for other in others)]
+        with theirs:
+            (process := context.Process(target=serve_as_copy, args=arguments)).start()
+        return cls(process, ours)
 
     def stop(self, grace: float = 0.0) -> int:
         """Ends the process after some seconds in which it may end by itself. Returns its code."""
@@ -69,17 +82,26 @@ class ProcessExecutor:
         self._silence = silence or float("inf")
         self._workers: list[_Worker] = []
 
-    def start(self) -> None:
+    def start_early(self, count: int) -> None:
+        """Starts the first workers of a process that has run none of the user's code."""
+        with prepared_to_fork(self._modules) as may_fork:
+            while may_fork and len(self._workers) < count:
+                with _interrupts_held():
+                    self._workers.append(_Worker.forked(self._workers))
+        self._start(count)
+
+    def _start(self, count: int) -> None:
         """Starts the workers that are lacking, and waits for none. They import side by side."""
         for worker in [w for w in self._workers if w.ticket is None and not w.process.is_alive()]:
             self._retire(worker)
-        while len(self._workers) < self.slots:
+        while len(self._workers) < count:
+            _start_resource_trackers()
             with _interrupts_held():
-                self._workers.append(_Worker(self._modules))
+                self._workers.append(_Worker.spawned(self._modules))
 
     def submit(self, ticket: int, job: Job) -> None:
         """Sends a job to an idle worker."""
-        self.start()
+        self._start(self.slots)
         worker = next(worker for worker in self._workers if worker.ticket is None)
         content = cloudpickle.dumps(job)
         worker.ticket = ticket
@@ -147,15 +169,19 @@ def _cause(code: int) -> str:
     return f"it was killed by {name}{hint}"
 
 
+def _start_resource_trackers() -> None:
+    """Left to loky, starting them would let through the Ctrl-C that is being held back."""
+    if os.name == "posix":
+        loky.backend.resource_tracker.ensure_running()
+        multiprocessing.resource_tracker.ensure_running()
+
+
 @contextmanager
 def _interrupts_held() -> Iterator[None]:
     """Holds Ctrl-C back. A new process inherits that, and so is safe until it has its handler."""
     if os.name != "posix":
         yield
         return
-    # Starting these for the first time would let the signal through again.
-    loky.backend.resource_tracker.ensure_running()
-    multiprocessing.resource_tracker.ensure_running()
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         yield

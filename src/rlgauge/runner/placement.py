@@ -19,15 +19,13 @@ _IN_PROCESS = "set `workers` to 0"
 
 @contextmanager
 def started_early(options: Options) -> Iterator[Executor | None]:
-    """Starts a new run's worker processes, so that they import while the run is being planned."""
+    """Starts a new run's worker processes, before planning loads any of the user's code."""
     may_resume = options.out and os.path.exists(options.out)
     if options.executor == "ray" or options.workers == 0 or may_resume:
         yield None
         return
     with closing(executor := _processes(options, silence_for(options))):
-        slots, executor.slots = executor.slots, min(executor.slots, options.episode_count)
-        executor.start()
-        executor.slots = slots
+        executor.start_early(min(executor.slots, options.episode_count))
         yield executor
 
 
