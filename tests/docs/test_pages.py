@@ -3,27 +3,13 @@ import re
 import pytest
 
 from docs.generate import pages
+from tests.docs.pages import PAGES
 from tests.support import ROOT
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLES = [
-    pytest.param(code, id=f"{page.name}-{number}")
-    for page in PAGES
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
-]
 
 
 def test_generated_pages_are_current():
     for path, text in pages().items():
         assert path.read_text("utf-8") == text, "run `make docs`"
-
-
-@pytest.mark.parametrize("code", EXAMPLES)
-def test_examples_run(code, tmp_path, monkeypatch, capsys):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    monkeypatch.chdir(tmp_path)
-    exec(code, {"__name__": "__main__"})
-    assert capsys.readouterr().out
 
 
 def test_every_warning_code_is_documented():
