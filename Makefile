@@ -6,11 +6,11 @@ export ORT_DISABLE_TELEMETRY := 1
 # The tests that need no framework.
 CORE := $(addprefix tests/, aggregates cli core metrics results sinks stats stored suite \
 	engines/test_lanes.py environments/test_families.py environments/test_perturbations.py \
-	environments/test_sources.py executors/test_contract.py formats/test_arrow.py \
-	formats/test_files.py formats/test_pickles.py formats/test_tables.py formats/test_yaml_files.py \
-	offline/test_estimators.py offline/test_losses.py runner/test_failures.py runner/test_planning.py \
-	runner/test_resume.py runner/test_rounds.py runner/test_shards.py training/test_snapshots.py \
-	test_fuzzing.py)
+	environments/test_sources.py executors/test_contract.py executors/test_forking.py \
+	formats/test_arrow.py formats/test_files.py formats/test_pickles.py formats/test_tables.py \
+	formats/test_yaml_files.py offline/test_estimators.py offline/test_losses.py \
+	runner/test_failures.py runner/test_planning.py runner/test_resume.py runner/test_rounds.py \
+	runner/test_shards.py training/test_snapshots.py test_fuzzing.py)
 
 .PHONY: demo test quick newest lint format docs fuzz check-install benchmarks setup
 

@@ -253,3 +253,30 @@ def test_a_selection_keeps_its_gates():
 def test_the_answer_says_first_that_the_environments_differ():
     runs = [rlgauge.evaluate("random", env, episodes=3) for env in ("CartPole-v1", "Pendulum-v1")]
     assert rlgauge.compare(*runs).answer.startswith("The runs are on different environments")
+
+
+class Diverges(Lottery):
+    """Its cost is not finite on every fourth seed, if the action is 9."""
+
+    def __init__(self, cost):
+        super().__init__()
+        self.spoilt = cost
+
+    def pay(self, action):
+        self.is_spoilt = action[0] == 9 and self.seed % 4 == 0
+        return super().pay(action)
+
+    def info(self):
+        return {"cost": self.spoilt if self.steps and self.is_spoilt else 1.0}
+
+
+@pytest.mark.parametrize("cost", [np.nan, np.inf])
+def test_a_metric_without_a_mean_is_not_compared_on_its_other_episodes(cost):
+    results = rlgauge.evaluate(
+        players(a=9, b=0, c=1), lambda: Diverges(cost), seeds=range(8), metrics="cost=cost:sum"
+    )
+    assert results.summary[0].estimates["metric_cost"].mean is None
+    found = results.compare(metric="cost")
+    assert {only(found).a, only(found).b} == {"b", "c"}
+    assert "a on" in message(found, "missing-cells")
+    assert "metric-not-finite" in codes(found)

@@ -1,16 +1,21 @@
 """Episodes and summaries as CSV, JSON, Markdown and LaTeX. Users' text stays text in each."""
 
 import csv
+import io
 import json
 import math
+import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any, Literal, TextIO
+from typing import Any, BinaryIO, Literal, TextIO, cast
 
 import pyarrow as pa
 
+from rlgauge.core.errors import InputError
+from rlgauge.core.paths import user_path
 from rlgauge.core.text import one_line
+from rlgauge.results.folder import EPISODES, JOURNAL, MANIFEST, OFFLINE, holds_run, write_file
 from rlgauge.results.summary import Summary
 from rlgauge.results.text import Grid
 
@@ -27,6 +32,32 @@ _LATEX_NAMES = {
     ">": "greater",
     "|": "bar",
 }
+
+
+def write_to(
+    to: str | os.PathLike[str] | TextIO,
+    format: Format | None,
+    write: Callable[[TextIO, Format], None],
+) -> None:
+    """Settles the format, and has it written to an open file, or in one step to a path."""
+    path = user_path(to) if isinstance(to, str | os.PathLike) else None
+    format = format or FORMATS.get(path.suffix.lower() if path else "")
+    if format is None or format not in FORMATS.values():
+        raise InputError(
+            "Name a .csv, .json or .md file, or give the format as csv, json or markdown."
+        )
+    if path is None:
+        write(cast(TextIO, to), format)
+        return
+    if path.name in (MANIFEST, EPISODES, JOURNAL, OFFLINE) and holds_run(path.parent):
+        raise InputError(f"{path} is part of a run. Export to another name.")
+
+    def write_bytes(file: BinaryIO) -> None:
+        text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
+        write(text, format)
+        text.detach()
+
+    write_file(path, write_bytes)
 
 
 def episode_records(episodes: pa.Table) -> Iterator[Record]:

@@ -1,13 +1,12 @@
 """The results of a run, fresh or loaded from its folder."""
 
-import io
 import os
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, TextIO, cast
+from typing import Any, Literal, TextIO, cast
 
 import numpy as np
 import pyarrow as pa
@@ -22,16 +21,11 @@ from rlgauge.results.decisions.comparison import Comparison
 from rlgauge.results.decisions.gates import Gate, gate_lines, judge_gates
 from rlgauge.results.decisions.samples import Field, Run, column_of
 from rlgauge.results.estimates import Best
-from rlgauge.results.export import FORMATS, Format
+from rlgauge.results.export import Format
 from rlgauge.results.findings import find_warnings
 from rlgauge.results.folder import (
-    EPISODES,
-    JOURNAL,
-    MANIFEST,
-    OFFLINE,
     holds_run,
     read_folder,
-    write_file,
 )
 from rlgauge.results.history import Advice, advise, is_history, latest_branch, points_of
 from rlgauge.results.manifest import Goal, Manifest
@@ -255,27 +249,9 @@ class Results:
             table: Which of the two.
             format: By default the one that the path's suffix stands for: .csv, .json or .md.
         """
-        path = user_path(to) if isinstance(to, str | os.PathLike) else None
-        format = format or FORMATS.get(path.suffix.lower() if path else "")
-        if format is None or format not in FORMATS.values():
-            raise InputError(
-                "Name a .csv, .json or .md file, or give the format as csv, json or markdown."
-            )
-        table = _table_name(table)
-        if path is None:
-            self._write(cast(TextIO, to), table, format)
-            return
-        if path.name in (MANIFEST, EPISODES, JOURNAL, OFFLINE) and holds_run(path.parent):
-            raise InputError(f"{path} is part of a run. Export to another name.")
+        export.write_to(to, format, partial(self._write, _table_name(table)))
 
-        def write(file: BinaryIO) -> None:
-            text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
-            self._write(text, table, format)
-            text.detach()
-
-        write_file(path, write)
-
-    def _write(self, file: TextIO, table: str, format: Format) -> None:
+    def _write(self, table: str, file: TextIO, format: Format) -> None:
         manifest, is_summary = self._manifest, table == "summary"
         flat = export.summary_records(self.summary) if is_summary else []
         names = list(flat[0]) if is_summary else self.episodes.column_names

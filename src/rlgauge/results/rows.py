@@ -13,6 +13,7 @@ from rlgauge.formats import arrow
 from rlgauge.metrics.info import SUCCESS, SUCCESS_AT_END
 from rlgauge.results.manifest import CellRecord, Manifest
 
+RETURN = "episode_return"
 METRIC = "metric_"
 RATES = (METRIC + SUCCESS, METRIC + SUCCESS_AT_END)
 
@@ -94,6 +95,24 @@ def is_null(table: pa.Table, column: str) -> NDArray[np.bool_]:
         return np.full(len(table), table[column].null_count > 0)
     mask: NDArray[np.bool_] = table[column].is_null().to_numpy()
     return mask
+
+
+def counted_values(
+    table: pa.Table, column: str, failure_return: float | None
+) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """Returns the values that a column's statistics are of, and which episodes have one.
+
+    A failed episode has none. With a return for failures, it has that return and no success.
+    """
+    ok = is_null(table, "error")
+    known = ok & ~is_null(table, column)
+    values = numbers(table, column).astype(np.float64)
+    if column in RATES:
+        values = (values > 0).astype(np.float64)
+    if failure_return is not None and column in (RETURN, *RATES):
+        values[~ok] = failure_return if column == RETURN else 0.0
+        known |= ~ok
+    return values[known], known
 
 
 class RowStore:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from rlgauge.core.records import Reproducibility
 from rlgauge.results.estimates import Estimate, estimate, finite
 from rlgauge.results.manifest import CellRecord, Manifest
-from rlgauge.results.rows import RATES, STORED, is_null, numbers
+from rlgauge.results.rows import RATES, RETURN, STORED, counted_values, numbers
 from rlgauge.results.seats import seat_estimates
 from rlgauge.stats.betting import within
 from rlgauge.stats.intervals import moments, rate_interval
@@ -101,17 +101,15 @@ def reported(cell: CellRecord, table: pa.Table) -> pa.Table:
 
 def summarize(manifest: Manifest, cell: CellRecord, table: pa.Table, seconds: float) -> Summary:
     """Summarizes the reported episodes of a cell."""
-    ok = is_null(table, "error")
-    failed = int((~ok).sum())
-    failures_count = manifest.failure_return is not None
-    returns = numbers(table, "episode_return").astype(np.float64)
-    returns = np.where(ok, returns, manifest.failure_return or 0.0)[ok | failures_count]
+    returns, _ = counted_values(table, RETURN, manifest.failure_return)
 
     def column(name: str) -> Estimate:
-        values = numbers(table, name)[~is_null(table, name)].astype(np.float64)
-        if name not in RATES or not len(values):
+        if table[name].null_count == len(table):  # Failures alone do not make a success rate.
+            return Estimate(None, None, None, 0)
+        values, _ = counted_values(table, name, manifest.failure_return)
+        if name not in RATES:
             return estimate(values, manifest.confidence)
-        successes, trials = int((values > 0).sum()), len(values) + failed * failures_count
+        successes, trials = int(values.sum()), len(values)
         interval = rate_interval(successes, trials, manifest.confidence)
         return Estimate(successes / trials, *interval, trials)
 
@@ -128,9 +126,9 @@ def summarize(manifest: Manifest, cell: CellRecord, table: pa.Table, seconds: fl
         policy=cell.policy,
         condition=cell.condition,
         episodes=len(table),
-        failed=failed,
+        failed=len(table) - table["error"].null_count,
         planned=len(cell.numbers),
-        incomplete=len(table) < len(cell.numbers) or (failed > 0 and not failures_count),
+        incomplete=len(returns) < max(len(table), len(cell.numbers)),
         mean=main.mean,
         ci_low=main.ci_low,
         ci_high=main.ci_high,

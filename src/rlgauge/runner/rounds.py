@@ -10,10 +10,11 @@ from typing import NamedTuple
 from rlgauge.core.records import RunWarning
 from rlgauge.core.text import listing
 from rlgauge.results.decisions.doubts import early_verdict
-from rlgauge.results.decisions.samples import RETURN, Field
+from rlgauge.results.decisions.samples import Field
 from rlgauge.results.estimates import Best, Estimate
 from rlgauge.results.manifest import CellRecord
 from rlgauge.results.results import Results
+from rlgauge.results.rows import RETURN
 from rlgauge.runner.plan import Plan
 from rlgauge.stats.contrasts import average, total
 from rlgauge.stats.intervals import ENOUGH_EPISODES

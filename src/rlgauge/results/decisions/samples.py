@@ -12,13 +12,12 @@ import pyarrow as pa
 from rlgauge.core.errors import InputError, suggest
 from rlgauge.core.text import listing
 from rlgauge.results.manifest import CellRecord, Manifest
-from rlgauge.results.rows import METRIC, RATES, STORED, is_null, numbers
+from rlgauge.results.rows import METRIC, RATES, RETURN, STORED, counted_values, is_null, numbers
 from rlgauge.stats.betting import within
 from rlgauge.stats.contrasts import Contrast, Level, Term, average, contrast
 from rlgauge.stats.intervals import rate_interval
 from rlgauge.stats.resampling import mixed
 
-RETURN = "episode_return"
 _PLAIN = {"return": RETURN, "discounted_return": "discounted_return", "length": "length"}
 
 
@@ -77,22 +76,16 @@ def column_of(metric: str, columns: Iterable[str]) -> str:
 
 
 def sample_of(manifest: Manifest, cell: CellRecord, table: pa.Table, column: str) -> Sample:
-    """Returns a cell's values. With a return for failures, those are also no success."""
-    values = np.full(len(table), np.nan)
+    """Returns a cell's values. As in the summary, one that is not finite leaves all unknown."""
+    values, known = np.empty(0), np.zeros(len(table), bool)
     if column in table.column_names:
-        values = numbers(table, column).astype(np.float64)
-    if column in RATES:
-        values = np.sign(values)
-    failed = ~is_null(table, "error")
-    if manifest.failure_return is not None and column in (RETURN, *RATES):
-        values[failed], failed = manifest.failure_return * (column == RETURN), failed[:0]
+        values, known = counted_values(table, column, manifest.failure_return)
     keys = numbers(table, "seed")
     if table["reset_options"].null_count < len(table):
         options = [zlib.crc32((text or "").encode()) for text in table["reset_options"].to_pylist()]
         keys = (mixed(keys) ^ np.array(options, np.uint64)).view(np.int64)
-    is_spoilt = np.isinf(values).any()
-    term = Term(keys, values).at(np.isfinite(values) & ~is_spoilt)
-    return Sample(term, bool(failed.any()), cell, manifest)
+    term = Term(keys[known], values).at(np.full(len(values), np.isfinite(values).all()))
+    return Sample(term, not (known | is_null(table, "error")).all(), cell, manifest)
 
 
 class Field:
