@@ -52,7 +52,7 @@ def short_episodes(seconds, repeats):
 
 def main():
     parser = harness.parser(__doc__)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=15)
     arguments, agent = parser.parse_args(), harness.AGENTS[0]
     compileall.compile_dir(Path(rlgauge.__file__).parent, quiet=1)  # As pip has for the peer.
     model = peers.sb3_model(agent, agent.path(arguments.zoo))
