@@ -124,12 +124,14 @@ def cost(folder, rounds=5):
         axis=0,
     )
     seconds, memory = watched("offline", large, *flags)
+
     # Without the start of the process, which would flatter the larger log.
-    calls = [
-        timed(rlgauge.estimate, log, policy, gamma=GAMMA, methods=WEIGHTED)[1] / count
-        for log, count in zip((small, small, large), (steps[0], *steps), strict=True)
-    ]
-    ratio, growth = ours / theirs, calls[2] / calls[1]
+    def call(log):
+        return timed(rlgauge.estimate, log, policy, gamma=GAMMA, methods=WEIGHTED)[1]
+
+    call(small)  # It pays for the imports.
+    growths = [call(large) / steps[1] / (call(small) / steps[0]) for _ in range(rounds)]
+    ratio, growth = ours / theirs, np.median(growths)
     print_table(
         ["Measure", "Result", "Target"],
         [
@@ -139,7 +141,11 @@ def cost(folder, rounds=5):
                 "3 times or less",
             ],
             [f"{steps[1]:,} steps", f"{memory / 1e6:.0f} MB ({seconds:.1f} s)", "under 500 MB"],
-            ["Its time per step, against the smaller log's", f"{growth:.2f} times", "about 1"],
+            [
+                "Its time per step, against the smaller log's",
+                f"{growth:.2f} times ({min(growths):.2f} to {max(growths):.2f})",
+                "about 1",
+            ],
         ],
     )
     return ratio <= 3 and memory < 500e6 and growth <= 1.5
