@@ -81,13 +81,13 @@ def test_the_ranking_shows_ties():
     found = lottery({"low": -5, "a": 0, "b": 1e-6, "top": 5}).compare()
     places = {row.policy: (row.rank, row.last_rank) for row in found.ranking}
     assert places == {"top": (1, 1), "a": (2, 3), "b": (2, 3), "low": (4, 4)}
-    assert (found.best.policy, found.best.tied_with) == ("top", [])
-    assert found.best.ci_low < 5 < found.best.ci_high
+    assert (found.winner.policy, found.winner.tied_with) == ("top", [])
+    assert found.winner.ci_low < 5 < found.winner.ci_high
 
 
 def test_the_best_of_equals_is_not_given_its_own_mean():
     results = lottery({f"p{at}": at * 1e-9 for at in range(20)})
-    best = results.compare().best
+    best = results.compare().winner
     assert len(best.tied_with) == 19
     assert best.mean < results.select(best.policy).returns.mean()
     assert best.ci_low < 0 < best.ci_high
@@ -126,7 +126,7 @@ def test_overall_with_the_worst_condition():
     ]
     assert (found.ranking[0].policy, found.ranking[0].worst_mean) == ("one", -2)
     # Chosen on the other condition, it is "zero" that earns 4 and "one" that earns -2.
-    assert (found.best.mean, results.compare(held_out="conditions").best.mean) == (3, 1)
+    assert (found.winner.mean, results.compare(held_out="conditions").winner.mean) == (3, 1)
 
 
 def test_different_protocols_are_named(tmp_path):
@@ -153,7 +153,7 @@ def test_failures_on_one_side_name_no_winner():
     options = {"seeds": range(50), "on_error": "record", "env_kwargs": {"bad": (9.0, 3)}}
     results = rlgauge.evaluate({"a": plays(9), "b": plays(0)}, Lottery, **options)
     found = results.compare()
-    assert (only(found).verdict, only(found).incomplete, found.best) == ("undecided", True, None)
+    assert (only(found).verdict, only(found).incomplete, found.winner) == ("undecided", True, None)
     assert only(found).episodes == 49
     assert only(results.compare(failure_return=-10)).verdict == "better"
 

@@ -29,7 +29,7 @@ def test_a_race_drops_losers_and_confirms_its_winner_on_fresh_seeds(tmp_path):
     assert winner.mean == pytest.approx(fresh.returns.mean())
     assert len(set(column(fresh, "seed")) - set(column(results, "seed"))) == winner.episodes == 100
     assert rlgauge.load(tmp_path).to_dict() == results.to_dict()
-    assert rlgauge.compare(tmp_path).best == winner
+    assert rlgauge.compare(tmp_path).winner == winner
 
 
 def test_decisions_do_not_depend_on_workers():
@@ -59,7 +59,7 @@ def test_two_policies_stop_when_told_apart_and_compare_agrees():
     results = race({"a": 0, "b": 0.5})
     (row,) = results.compare().comparisons
     assert (results.winner.policy, row.verdict) == ("b", "worse")
-    assert results.compare().best.mean is results.winner.mean is None
+    assert results.compare().winner.mean is results.winner.mean is None
     fixed = race({"a": 0, "b": 0.5}, race=False, episodes=row.episodes).compare().comparisons[0]
     assert row.ci_low < fixed.ci_low
 
@@ -124,6 +124,6 @@ def test_a_race_between_equivalents_ends_in_a_tie_that_compare_repeats():
 
 def test_compare_goes_by_what_the_run_chose_by():
     results = race({"a": 0, "b": 5}, minimize=True, confirm=0)
-    assert results.compare().best.policy == results.winner.policy == "a"
-    assert results.compare(minimize=False).best.policy == "b"
-    assert results.compare(metric="success").best.policy == "b"
+    assert results.compare().winner.policy == results.winner.policy == "a"
+    assert results.compare(minimize=False).winner.policy == "b"
+    assert results.compare(metric="success").winner.policy == "b"

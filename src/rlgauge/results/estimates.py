@@ -23,7 +23,7 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Best:
+class Winner:
     """A policy that was chosen as the best, and a score that the choosing has not flattered.
 
     Attributes:

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rlgauge.core.records import RunWarning
 from rlgauge.core.references import spell_arguments
 from rlgauge.core.text import BARS, counted, duration, listing, one_line, shorten
-from rlgauge.results.estimates import Best, Estimate
+from rlgauge.results.estimates import Estimate, Winner
 from rlgauge.results.manifest import Manifest
 from rlgauge.results.rows import METRIC, RATES
 from rlgauge.results.seats import Matchup
@@ -243,17 +243,19 @@ def _metric_row(name: str, value: Estimate) -> list[str]:
     return [label, count, *figures(value.mean, value.ci_low, value.ci_high)]
 
 
-def best_text(best: Best, candidates: int) -> str:
+def winner_text(winner: Winner, candidates: int) -> str:
     """Says which policy is best, and what it is worth."""
-    text = f"{best.policy} is the best of {candidates:,}."
-    if best.tied_with:
-        text = f"{best.policy} leads, but is not told apart from {listing(best.tied_with)}."
-    if best.method is None:
+    text = f"{winner.policy} is the best of {candidates:,}."
+    if winner.tied_with:
+        text = f"{winner.policy} leads, but is not told apart from {listing(winner.tied_with)}."
+    if winner.method is None:
         return f"{text} Its mean was used to choose it and may flatter: confirm it on fresh seeds."
-    score = spelled_estimate(best.mean, best.ci_low, best.ci_high)
-    if best.method == "fresh seeds":
-        return f"{text} On {counted(best.episodes, 'fresh episode')} its {best.metric} is {score}."
-    return f"{text} On {best.method}, the {best.metric} of the policy so chosen is {score}."
+    score = spelled_estimate(winner.mean, winner.ci_low, winner.ci_high)
+    if winner.method == "fresh seeds":
+        return (
+            f"{text} On {counted(winner.episodes, 'fresh episode')} its {winner.metric} is {score}."
+        )
+    return f"{text} On {winner.method}, the {winner.metric} of the policy so chosen is {score}."
 
 
 def _scale(summary: Summary) -> float:

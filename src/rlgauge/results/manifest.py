@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from rlgauge.core.records import CellKey, Reproducibility, RunWarning
-from rlgauge.results.estimates import Best
+from rlgauge.results.estimates import Winner
 
 FORMAT_VERSION = 1
 
@@ -108,7 +108,7 @@ class Manifest(_Record):
     confidence: float = Field(gt=0, lt=1)
     failure_return: float | None = None
     bounds: tuple[float, float] | None = None
-    winner: Best | None = None
+    winner: Winner | None = None
     settings: dict[str, Any] = {}
     packages: dict[str, str] = {}
     machine: str = ""

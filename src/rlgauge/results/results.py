@@ -20,7 +20,7 @@ from rlgauge.results import export, layout
 from rlgauge.results.decisions.comparison import Comparison
 from rlgauge.results.decisions.gates import Gate, gate_lines, judge_gates
 from rlgauge.results.decisions.samples import Field, Run, column_of
-from rlgauge.results.estimates import Best
+from rlgauge.results.estimates import Winner
 from rlgauge.results.export import Format
 from rlgauge.results.findings import find_warnings
 from rlgauge.results.folder import (
@@ -112,7 +112,7 @@ class Results:
         return sum(len(table) - table["error"].null_count for table in self._tables)
 
     @property
-    def winner(self) -> Best | None:
+    def winner(self) -> Winner | None:
         """The policy that `race` or `confirm` chose. None without those, or if episodes failed."""
         return self._manifest.winner
 
@@ -293,7 +293,7 @@ class Results:
         lines = [f"Training: {self.advice}."] if self.advice else []
         if self.winner:
             raced = {cell.policy for cell in self._manifest.cells if cell.stopped_by}
-            lines.insert(0, layout.best_text(self.winner, len(raced or self.policies)))
+            lines.insert(0, layout.winner_text(self.winner, len(raced or self.policies)))
         return [*lines, *gate_lines(self.gates)]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from rlgauge.core.seeds import FIRST_RESERVED_INDEX, episode_seeds
 from rlgauge.results.decisions.samples import Field
-from rlgauge.results.estimates import Best, ends_of
+from rlgauge.results.estimates import Winner, ends_of
 from rlgauge.results.results import Results
 from rlgauge.runner.plan import Plan
 from rlgauge.stats.contrasts import Level
@@ -52,13 +52,15 @@ def fresh_plan(plan: Plan, policy: str, count: int) -> Plan:
     )
 
 
-def confirmed(best: Best, fresh: Results) -> Best:
+def confirmed(winner: Winner, fresh: Results) -> Winner:
     """Gives a winner the score of its fresh episodes, unless some of those failed."""
     run = fresh._run()
-    field = Field([run], best.metric)
+    field = Field([run], winner.metric)
     if len(field.samples) < len(run.tables) or any(s.incomplete for s in fresh.summary):
-        return best
+        return winner
     level = Level(run.manifest.confidence, bounds=field.bounds(run.manifest.bounds))
-    mean, low, high = ends_of(field.mean(best.policy, field.conditions, level))
+    mean, low, high = ends_of(field.mean(winner.policy, field.conditions, level))
     count = sum(len(sample.term.values) for sample in field.samples.values())
-    return replace(best, method="fresh seeds", mean=mean, ci_low=low, ci_high=high, episodes=count)
+    return replace(
+        winner, method="fresh seeds", mean=mean, ci_low=low, ci_high=high, episodes=count
+    )

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rlgauge.core.records import CellKey, Row, RunWarning
 from rlgauge.results import trajectories
-from rlgauge.results.estimates import Best, estimate
+from rlgauge.results.estimates import Winner, estimate
 from rlgauge.results.folder import FolderWriter, holds_run, read_folder
 from rlgauge.results.journal import Entry
 from rlgauge.results.manifest import CellRecord, Manifest
@@ -126,7 +126,7 @@ class Ledger:
         seconds: float,
         warnings: Sequence[RunWarning],
         records: list[CellRecord] | None = None,
-        winner: Best | None = None,
+        winner: Winner | None = None,
     ) -> Results:
         """Leaves the folder in its finished form, and returns some cells: by default the plan's."""
         assert self.manifest

@@ -11,7 +11,7 @@ from rlgauge.core.records import RunWarning
 from rlgauge.core.text import listing
 from rlgauge.results.decisions.doubts import early_verdict
 from rlgauge.results.decisions.samples import Field
-from rlgauge.results.estimates import Best, Estimate
+from rlgauge.results.estimates import Estimate, Winner
 from rlgauge.results.manifest import CellRecord
 from rlgauge.results.results import Results
 from rlgauge.results.rows import RETURN
@@ -65,7 +65,7 @@ class Rounds:
         else:
             self._measure(results)
 
-    def leader(self, results: Results) -> Best | None:
+    def leader(self, results: Results) -> Winner | None:
         """Returns the best of those that were never dropped, unless episodes failed."""
         field = Field([results._run()], self._options.stop_metric)
         if self._spoilt or field.failed or len(field.samples) < len(self.cells):
@@ -75,7 +75,7 @@ class Rounds:
             left = list(dict.fromkeys(self.cells[at].policy for at in self._finalists))
         best = max(left, key=lambda p: total(field.terms(p, field.conditions, self._sign)))
         tied = [policy for policy in (*left, *self._equivalent) if policy != best]
-        return Best(best, tied, self._options.stop_metric)
+        return Winner(best, tied, self._options.stop_metric)
 
     @property
     def _sign(self) -> int:

@@ -11,7 +11,7 @@ from rlgauge.core.global_state import preserved_random_state
 from rlgauge.core.paths import user_path
 from rlgauge.core.records import RunWarning
 from rlgauge.executors.protocol import Executor
-from rlgauge.results.estimates import Best
+from rlgauge.results.estimates import Winner
 from rlgauge.results.results import Results
 from rlgauge.runner.confirming import CONFIRMATION, confirmed, fresh_count, fresh_plan
 from rlgauge.runner.driver import Driver
@@ -73,24 +73,26 @@ class Session:
         finally:
             self._sink(RunEnded())
 
-    def choose(self, executor: Executor, folder: Path | None) -> Best | None:
+    def choose(self, executor: Executor, folder: Path | None) -> Winner | None:
         """Returns the winner, if one was asked for."""
         plan, count = self._plan, fresh_count(self._plan)
         if not (plan.options.race or count):
             return None
         results = self._ledger.results(self.rounds.cells)
-        if (best := self.rounds.leader(results)) and best.tied_with and not plan.options.race:
+        if (winner := self.rounds.leader(results)) and winner.tied_with and not plan.options.race:
             compared = results.compare()
-            best = replace(best, tied_with=compared.best.tied_with if compared.best else [])
-        if best and count:
-            best, warnings = confirm(best, fresh_plan(plan, best.policy, count), executor, folder)
+            winner = replace(winner, tied_with=compared.winner.tied_with if compared.winner else [])
+        if winner and count:
+            winner, warnings = confirm(
+                winner, fresh_plan(plan, winner.policy, count), executor, folder
+            )
             self._noted += warnings
-        return best
+        return winner
 
 
 def confirm(
-    best: Best, fresh: Plan, executor: Executor, folder: Path | None
-) -> tuple[Best, list[RunWarning]]:
+    winner: Winner, fresh: Plan, executor: Executor, folder: Path | None
+) -> tuple[Winner, list[RunWarning]]:
     """Runs a winner's fresh episodes, as a run of their own within the folder."""
     rule = {"race": False, "precision": None}
     fresh = replace(fresh, options=fresh.options.model_copy(update=rule))
@@ -102,7 +104,7 @@ def confirm(
         for w in results.warnings
         if w.code in ("failed-episodes", "zero-variance", "rare-outcomes")
     ]
-    return confirmed(best, results), warnings
+    return confirmed(winner, results), warnings
 
 
 def run_suite(suite: Suite, early: Executor | None = None) -> Results:
@@ -115,7 +117,7 @@ def run_suite(suite: Suite, early: Executor | None = None) -> Results:
         session = Session(plan, ledger)
         executor.slots = max(1, min(executor.slots, session.left + fresh_count(plan)))
 
-        def wrap_up(winner: Best | None = None) -> Results:
+        def wrap_up(winner: Winner | None = None) -> Results:
             executor.close()
             seconds = monotonic() - started if ledger.has_grown else 0.0
             return ledger.finish(seconds, session.warnings, session.rounds.cells, winner)

@@ -14,7 +14,7 @@ from rlgauge.core.records import RunWarning
 from rlgauge.core.text import counted, listing, printable, shorten
 from rlgauge.executors.protocol import Executor
 from rlgauge.offline import stored
-from rlgauge.results.estimates import Best
+from rlgauge.results.estimates import Winner
 from rlgauge.results.history import Point, advise, latest_branch, points_of
 from rlgauge.results.results import Results
 from rlgauge.results.rows import METRIC
@@ -195,7 +195,7 @@ class Chronicle:
             return f"at step {point.step:,} the interval has cleared the target, {options.target:g}"
         return None
 
-    def choose(self, executor: Executor, plan_of: Callable[[Path], Plan]) -> Best | None:
+    def choose(self, executor: Executor, plan_of: Callable[[Path], Plan]) -> Winner | None:
         """Returns the best snapshot with its score on fresh seeds, unless episodes have failed.
 
         Args:
@@ -206,17 +206,17 @@ class Chronicle:
         if not (results and self._points) or (results.failed and options.failure_return is None):
             return None
         name, *others = self.ranking()
-        best = Best(name, [], options.stop_metric)
+        winner = Winner(name, [], options.stop_metric)
         if others:
-            how = {"metric": best.metric, "minimize": options.minimize, "margin": options.margin}
+            how = {"metric": winner.metric, "minimize": options.minimize, "margin": options.margin}
             rows = results.select([name, *others]).compare(baseline=name, **how).comparisons
             main = [row for row in rows if row.condition == rows[0].condition]
-            best = replace(best, tied_with=[row.a for row in main if row.verdict != "worse"])
+            winner = replace(winner, tied_with=[row.a for row in main if row.verdict != "worse"])
         former, count = self._former_winner, options.confirm
-        if former and former.method and (former.policy, former.metric) == (name, best.metric):
-            return replace(former, tied_with=best.tied_with)
+        if former and former.method and (former.policy, former.metric) == (name, winner.metric):
+            return replace(former, tied_with=winner.tied_with)
         if any(record.starts for record in results._run().manifest.conditions.values()):
-            return best
+            return winner
         count = min(ENOUGH_EPISODES, options.episode_count) if count is None else count
         with self.reporting(f"Confirming {name}"):
             plan = self._best_plan[1] if self._best_plan and self._best_plan[0] == name else None
@@ -224,11 +224,11 @@ class Chronicle:
                 plan = plan_of(path)
             if count and plan:
                 fresh = fresh_plan(plan, name, count)
-                best, warnings = confirm(best, fresh, executor, self._folder)
+                winner, warnings = confirm(winner, fresh, executor, self._folder)
                 self._noted += warnings
-        return best
+        return winner
 
-    def close(self, winner: Best | None) -> None:
+    def close(self, winner: Winner | None) -> None:
         """Leaves the folder in its finished form, and frees it."""
         try:
             self._sink(RunEnded())

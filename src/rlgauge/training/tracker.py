@@ -16,7 +16,7 @@ from rlgauge.core.records import RunWarning
 from rlgauge.executors.in_process import InProcessExecutor
 from rlgauge.executors.protocol import Executor
 from rlgauge.offline.results import OfflineResults
-from rlgauge.results.estimates import Best
+from rlgauge.results.estimates import Winner
 from rlgauge.results.history import Advice
 from rlgauge.results.results import Results
 from rlgauge.runner.placement import executor_for, require_portable, silence_for
@@ -58,7 +58,7 @@ class Tracker:
         self._names = self._chronicle.names()
         self._executor: Abortable | None = None
         self._backlog: Backlog[tuple[int, _Work]] | None = None
-        self._winner: Best | None = None
+        self._winner: Winner | None = None
         self._has_begun = self._is_closed = False
         try:
             self._check(probe)
@@ -153,7 +153,7 @@ class Tracker:
         return self._chronicle.kept()
 
     @property
-    def winner(self) -> Best | None:
+    def winner(self) -> Winner | None:
         """Once closed, the best snapshot with its score on fresh seeds."""
         return self._winner
 

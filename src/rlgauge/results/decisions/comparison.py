@@ -10,7 +10,7 @@ from rlgauge.results.decisions.doubts import find_doubts
 from rlgauge.results.decisions.judging import Judge
 from rlgauge.results.decisions.records import Difference, Standing
 from rlgauge.results.decisions.samples import Field, Run
-from rlgauge.results.estimates import Best
+from rlgauge.results.estimates import Winner
 from rlgauge.results.text import aligned, as_html, warning_blocks, warning_lines, wrapped
 from rlgauge.stats.contrasts import Level
 from rlgauge.suite.decisions import CompareOptions
@@ -24,7 +24,7 @@ class Comparison:
         answer: The outcome in a sentence or two.
         comparisons: Each pair's difference. Rows over all conditions come first.
         ranking: The policies in order, likewise.
-        best: The leader with an honest score. None if episodes failed.
+        winner: The leader with an honest score. None if episodes failed.
         metric: What was compared.
         confidence: The level of the intervals.
         notes: How the intervals were made.
@@ -34,7 +34,7 @@ class Comparison:
     answer: str
     comparisons: list[Difference]
     ranking: list[Standing]
-    best: Best | None
+    winner: Winner | None
     metric: str
     confidence: float
     notes: list[str]
@@ -55,14 +55,14 @@ class Comparison:
         if options.baseline:
             rows = {scope: judge.differences(scope, options.baseline) for scope in judge.scopes}
         main = None if None in rows else next(iter(judge.common), next(iter(rows)))
-        best = judge.best(ranks[main], first.winner if len(runs) == 1 else None)
+        winner = judge.winner(ranks[main], first.winner if len(runs) == 1 else None)
         order = dict.fromkeys([main, *rows])
         differences = [row for scope in order for row in rows[scope]]
         return cls(
-            wording.about_envs(entered) + wording.answer(rows[main], ranks[main], best, options),
+            wording.about_envs(entered) + wording.answer(rows[main], ranks[main], winner, options),
             differences,
             [row for scope in order for row in ranks[scope]],
-            best,
+            winner,
             options.metric,
             first.confidence,
             wording.notes(judge, differences),

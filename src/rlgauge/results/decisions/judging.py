@@ -10,7 +10,7 @@ from rlgauge.core.errors import InputError, suggest
 from rlgauge.core.text import listing
 from rlgauge.results.decisions.records import Difference, Standing
 from rlgauge.results.decisions.samples import Field, Sample
-from rlgauge.results.estimates import Best, ends_of, finite
+from rlgauge.results.estimates import Winner, ends_of, finite
 from rlgauge.stats.contrasts import Level, Term, contrast, paired, total
 from rlgauge.stats.selection import cross_validated
 from rlgauge.suite.decisions import CompareOptions
@@ -122,7 +122,7 @@ class Judge:
             )
         return standings
 
-    def best(self, ranking: Sequence[Standing], confirmed: Best | None) -> Best | None:
+    def winner(self, ranking: Sequence[Standing], confirmed: Winner | None) -> Winner | None:
         """Returns the leader of the overall ranking with an honest score, unless any has failed."""
         if self.field.failed or not self.common:
             return None
@@ -130,18 +130,18 @@ class Judge:
         leader, *rest = [row.policy for row in ranking if row.rank == 1] or [ranking[0].policy]
         if confirmed and (confirmed.policy, confirmed.metric) == (leader, options.metric):
             return replace(confirmed, tied_with=rest)
-        best = Best(leader, rest, options.metric)
+        winner = Winner(leader, rest, options.metric)
         over_conditions = options.held_out == "conditions"
         if over_conditions and len(self.common) < 2:
             raise InputError("There is one condition, so none can be `held_out`. Use episodes.")
         if self.level.anytime:  # Who lasted in a race has depended on every episode.
-            return best
+            return winner
         field = [self.field.terms(policy, self.common, self._sign) for policy in self.entrants]
         if not (score := cross_validated(field, self.level, over_conditions)):
-            return best
+            return winner
         mean, low, high = ends_of(score, self._sign)
         return replace(
-            best,
+            winner,
             method="held-out conditions" if over_conditions else "held-out episodes",
             mean=mean,
             ci_low=low,

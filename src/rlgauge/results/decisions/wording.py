@@ -6,8 +6,8 @@ from rlgauge.core.text import listing, one_line
 from rlgauge.results.decisions.judging import Judge
 from rlgauge.results.decisions.records import Difference, Standing
 from rlgauge.results.decisions.samples import Field
-from rlgauge.results.estimates import Best
-from rlgauge.results.layout import best_text
+from rlgauge.results.estimates import Winner
+from rlgauge.results.layout import winner_text
 from rlgauge.results.text import Grid, figures, spelled_estimate
 from rlgauge.suite.decisions import CompareOptions
 
@@ -18,7 +18,7 @@ OVERALL = "overall"
 def answer(
     rows: Sequence[Difference],
     ranking: Sequence[Standing],
-    best: Best | None,
+    winner: Winner | None,
     options: CompareOptions,
 ) -> str:
     """Returns the outcome on the only condition, or over all of them."""
@@ -31,8 +31,8 @@ def answer(
         }
         parts = [f"{verdict}: {listing(names)}" for verdict, names in groups.items() if names]
         return f"Against {options.baseline}, {'; '.join(parts)}."
-    if best:
-        return best_text(best, len(ranking))
+    if winner:
+        return winner_text(winner, len(ranking))
     return "No best policy can be named: episodes failed, or no condition is common to all."
 
 
