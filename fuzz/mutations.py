@@ -6,6 +6,8 @@ import re
 import zipfile
 import zlib
 
+import numpy as np
+import onnx
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -13,6 +15,8 @@ VALUES = [None, True, -1, 0, 2**31, 2**63, 10**400, 1e308, -1e308, 0.5, "", "x",
 VALUES += [[], [[]], [None], [1, "x"], {}, {"x": None}, {"float": 1}, "\ud800"]
 TOKENS = [b"\x00", b"\xff" * 4, b"\n", b",", b'"', b"[", b"{", b": ", b"- ", b"&a ", b"*a", b"!!"]
 TOKENS += [b"-1", b"0", b"1e999", b"nan", b"9" * 30, b"null", b"[]", b"{}", b"\xef\xbb\xbf", b"1,5"]
+ARRAYS = [1.5, "x", [], [[]], [b"x"] * 3, [np.nan] * 3, [1j] * 3, [0] * 2, [0] * 4, [[0, 1]] * 3]
+ARRAYS += [np.zeros((3, 0)), np.zeros(3, "i1,f4"), np.zeros(3, "V4"), np.full(4, 2**64 - 1)]
 
 
 def mutated(content, rng):
@@ -22,6 +26,10 @@ def mutated(content, rng):
             return _in_archive(content, rng)
         if content.startswith(b"PAR1") and rng.random() < 0.8:
             return _in_table(content, rng)
+        if content.startswith(b"\x89HDF") and rng.random() < 0.8:
+            return _in_hdf5(content, rng)
+        if content.startswith(b"\x08") and b"MatMul" in content and rng.random() < 0.8:
+            return _in_graph(content, rng)
         if re.match(rb"\s*[0-9a-f]{8} {", content):
             return _in_line(content, rng, lambda line: _checked(_in_json(line[9:], rng)))
         if content.lstrip().startswith(b"{"):
@@ -117,3 +125,59 @@ def _in_table(content, rng):
     except pa.ArrowException:  # Parquet has no struct without fields.
         return _in_bytes(content, rng)
     return target.getvalue()
+
+
+def _in_hdf5(content, rng):
+    import h5py
+
+    with h5py.File(target := io.BytesIO(content), "r+") as file:
+        file.visit((names := []).append)
+        del file[name := rng.choice(names)]
+        match rng.randrange(8):
+            case 0:
+                file.create_group(name)
+            case 1:  # Perhaps a group that then holds itself.
+                file[name] = file[name.rpartition("/")[0] or "/"]
+            case 2:  # It takes no room until it is read.
+                shape = rng.choice([(2**40,), (3, 2**30), (4, 2**30)])
+                file.create_dataset(name, shape, "f4", chunks=True)
+            case 3:
+                file[name] = rng.choice([h5py.Empty("f4"), np.dtype("f4"), h5py.SoftLink("/x")])
+            case 4 | 5 | 6:
+                file[name] = rng.choice(ARRAYS)
+    return target.getvalue()
+
+
+def _in_graph(content, rng):
+    """Changes what a model says of its inputs and outputs, by which it is told what they are."""
+    graph = (model := onnx.load_model_from_string(content)).graph
+    values = rng.choice([graph.input, graph.output])
+    value = values[at := rng.randrange(len(values))]
+    tensor, old = value.type.tensor_type, value.name
+    match rng.randrange(7):
+        case 0:
+            value.name = rng.choice(["x", "mask", "is_first", "action", "log_std", "value"])
+            for names in (names for node in graph.node for names in (node.input, node.output)):
+                names[:] = [value.name if name == old else name for name in names]
+        case 1:
+            rng.choice(tensor.shape.dim).dim_value = rng.choice([-1, 0, 1, 3, 2**31, 2**62])
+        case 2:
+            rng.choice(tensor.shape.dim).dim_param = rng.choice(["", "n"])
+        case 3:
+            tensor.ClearField("shape")
+        case 4:
+            del values[at]
+        case 5:  # Such as text, a half float or a truth value.
+            kind, inner = rng.randrange(1, 17), f"{old}.float"
+            for names in (names for node in graph.node for names in (node.input, node.output)):
+                names[:] = [inner if name == old else name for name in names]
+            ends, to = ((old, inner), 1) if values is graph.input else ((inner, old), kind)
+            graph.node.append(onnx.helper.make_node("Cast", ends[:1], ends[1:], to=to))
+            tensor.elem_type = kind
+        case 6:
+            shape = rng.choice([None, [], [0], ["B"], ["B", 2**31], [2**31, 2]])
+            name = rng.choice(["x", "mask", "is_first", "h_prev"])
+            graph.input.append(
+                onnx.helper.make_tensor_value_info(name, rng.randrange(1, 17), shape)
+            )
+    return model.SerializeToString()

@@ -6,9 +6,11 @@ import random
 import shutil
 import tempfile
 import warnings
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pyarrow.csv
 import pyarrow.parquet as pq
 
@@ -46,11 +48,33 @@ LOG = b"""episode,step,observation,action,reward,terminated,action_prob
 """
 SCORES = b"algorithm,task,run,step,score\na,x,0,1,1.5\na,x,1,1,2\nb,x,0,1,3\nb,x,1,1,4.5\n"
 TABLE = np.array([[0.8, 0.2], [0.4, 0.6]])
+GRAPH = """<ir_version: 8, opset_import: ["" : 17]>
+actor (float[B, 4] obs, float[B, 2] h_in) => (float[B, 2] logits, float[B, 2] h_out)
+<float[4, 2] weights = {0, 0, 0, 0, -1, 1, -1, 1}> {
+    seen = MatMul(obs, weights)
+    logits = Add(seen, h_in)
+    h_out = Tanh(logits)
+}"""
+#: One episode. As in Minari's tables, all but the observations have a spare row.
+EPISODE = {"observations": [0, 1, 0, 1], "actions": [0, 1, 1, 0], "rewards": [1.0, 0.5, 2.0, 0.0]}
+EPISODE |= {"terminations": [False, False, True, False], "truncations": [False] * 4}
 
 
 def _written(write, value):
     write(file := io.BytesIO(), value)
     return file.getvalue()
+
+
+def _parquet(table):
+    return _written(lambda file, table: pq.write_table(table, file), table)
+
+
+def _hdf5(arrays):
+    import h5py
+
+    with h5py.File(content := io.BytesIO(), "w") as file:
+        file.update(arrays)
+    return content.getvalue()
 
 
 def _agent(folder, _):
@@ -68,6 +92,15 @@ def _log(_, file):
     return rlgauge.estimate(file, TABLE, gamma=0.9, resamples=100)
 
 
+def _minari(folder, _):
+    if not (metadata := folder / "metadata.json").exists():
+        metadata.write_bytes(_METADATA)
+    elif not (first := folder / "0").exists():
+        first.mkdir()
+        pq.write_table(_EPISODE_TABLE, first / "part-0.parquet")
+    return _log(None, folder)
+
+
 def _recording(_, file):
     return rlgauge.estimate(file, lambda _: 0, gamma=0.9, methods="is", resamples=100)
 
@@ -80,6 +113,9 @@ _LOG_TABLE = pyarrow.csv.read_csv(io.BytesIO(LOG))
 _TWO = {"type": "Discrete", "n": 2, "start": 0}
 _FACTS = json.dumps({"horizon": 2, "observation_space": _TWO, "action_space": _TWO})
 _RECORDED = _LOG_TABLE.replace_schema_metadata({"rlgauge.log": _FACTS})
+_EPISODE_TABLE = pyarrow.table(EPISODE | {"infos": [{"action_prob": 0.5}] * 4})
+_SPEC = {"env_spec": '{"max_episode_steps": 9}', "action_space": json.dumps(_TWO)}
+_METADATA = json.dumps(_SPEC | {"observation_space": json.dumps(_TWO)}).encode()
 #: By name: the folder that the file is in, its name, its content if it is not there, and its use.
 TARGETS = {
     "checkpoint": (AGENT, "ppo.zip", None, _agent),
@@ -93,6 +129,10 @@ TARGETS = {
         *(None, "policy.npy", _written(np.save, np.full((16, 4), 0.25))),
         lambda _, file: rlgauge.evaluate(file, "FrozenLake-v1", episodes=1),
     ),
+    "graph": (
+        *(None, "policy.onnx", onnx.parser.parse_model(GRAPH).SerializeToString()),
+        lambda _, file: rlgauge.evaluate(file, "CartPole-v1", episodes=2, max_steps=3),
+    ),
     "log": (None, "log.csv", LOG, _log),
     "log-json": (
         None,
@@ -100,23 +140,22 @@ TARGETS = {
         "\n".join(map(json.dumps, _LOG_TABLE.to_pylist())).encode(),
         _log,
     ),
-    "log-parquet": (
-        None,
-        "log.parquet",
-        _written(lambda f, t: pq.write_table(t, f), _LOG_TABLE),
-        _log,
-    ),
-    "recorded": (
-        None,
-        "steps.parquet",
-        _written(lambda f, t: pq.write_table(t, f), _RECORDED),
-        _log,
-    ),
+    "log-parquet": (None, "log.parquet", _parquet(_LOG_TABLE), _log),
+    "recorded": (None, "steps.parquet", _parquet(_RECORDED), _log),
+    "minari-metadata": (None, "metadata.json", _METADATA, _minari),
+    "minari-parquet": (None, "0/part-0.parquet", _parquet(_EPISODE_TABLE), _minari),
     "manifest": (STORED, "run.json", None, _stored),
     "episodes": (STORED, "episodes.parquet", None, _stored),
     "journal": (STORED, "journal.log", None, _stored),
     "estimates": (STORED, "offline.jsonl", None, _stored),
 }
+
+if find_spec("h5py"):
+    _flat = {name: values[:3] for name, values in EPISODE.items()}
+    TARGETS["d4rl"] = None, "log.hdf5", _hdf5(_flat | {"infos/action_prob": [0.5] * 3}), _log
+    _flat |= {"observations": EPISODE["observations"], "infos/action_prob": [0.5] * 4}
+    _nested = _hdf5({f"episode_0/{name}": values for name, values in _flat.items()})
+    TARGETS["minari-hdf5"] = None, "main_data.hdf5", _nested, _minari
 
 # RLlib's recordings are not part of this repository.
 for _name in ("old_json", "episodes_parquet", "tabular_parquet"):

@@ -6,6 +6,10 @@ from fuzz.targets import TARGETS, attempt
 
 FINDINGS = {
     "table": [160],
+    "graph": [1386],
+    "d4rl": [2551, 4193],
+    "minari-parquet": [7, 363],
+    "minari-hdf5": [37, 41, 116, 270, 594],
     "log-parquet": [29, 169, 354],
     "manifest": [149, 311],
     "journal": [1109, 1490],

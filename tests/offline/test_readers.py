@@ -166,6 +166,16 @@ def test_d4rl(clean, tmp_path):
     assert on_lake(tmp_path / "log.hdf5").to_dict() == clean
 
 
+def test_an_array_that_was_never_filled_is_not_read(tmp_path):
+    import h5py
+
+    with h5py.File(tmp_path / "log.hdf5", "w") as file:
+        for name in ("observations", "actions", "rewards"):
+            file.create_dataset(name, (10**10,), "i8", chunks=True)[:3] = 1
+    with pytest.raises(rlgauge.InputError, match=r"actions has the shape \(10000000000,\), but"):
+        on_lake(tmp_path / "log.hdf5")
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("form", ["hdf5", "arrow", "parquet"])
 def test_what_minari_collects(form, tmp_path, monkeypatch):

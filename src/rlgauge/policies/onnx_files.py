@@ -22,7 +22,7 @@ from rlgauge.policies.fixed_rows import default_width
 from rlgauge.policies.heads import OUTPUT_NAMES, Head
 from rlgauge.policies.loaded import LoadedPolicy
 from rlgauge.policies.model_policy import Model
-from rlgauge.policies.onnx_session import Session, graph_device
+from rlgauge.policies.onnx_session import Port, Session, graph_device
 from rlgauge.policies.trial import View, tried_out, views
 from rlgauge.suite.fields import Meaning
 from rlgauge.suite.specs import PolicySpec
@@ -199,7 +199,7 @@ def _keys_of(parts: Any) -> list[str]:
     return list(parts) if isinstance(parts, dict) else []
 
 
-def _are_twins(given: Any, returned: Any, by_name: bool) -> bool:
+def _are_twins(given: Port, returned: Port, by_name: bool) -> bool:
     sizes = zip(given.shape, returned.shape, strict=False)
     alike = len(given.shape) == len(returned.shape) and all(
         a == b or not (isinstance(a, int) and isinstance(b, int)) for a, b in sizes

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from rlgauge.core.errors import InputError
 from rlgauge.policies.devices import choose_device
@@ -29,6 +29,14 @@ def graph_device(wanted: str | None, parameters: int) -> str:
     return choose_device(wanted, parameters, is_there, _REMEDY)
 
 
+class Port(NamedTuple):
+    """An input or an output of a graph. An axis of open size is a name or None."""
+
+    name: str
+    shape: list[Any]
+    type: str
+
+
 class Session:
     """Runs a graph on one thread of the CPU, or on a GPU.
 
@@ -38,7 +46,7 @@ class Session:
         optimized: Whether operators may be fused.
 
     Attributes:
-        inputs: The graph's, each with a `name`, a `shape` and a `type`.
+        inputs: The graph's.
         outputs: Likewise.
     """
 
@@ -54,10 +62,13 @@ class Session:
             # By default convolutions are chosen by timing them, which need not repeat.
             settings = {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}
             providers.insert(0, (_CUDA, {"device_id": device.partition(":")[2] or "0", **settings}))
-        self._session = runtime.InferenceSession(graph, options, providers)
+        # After a fault it would move to the CPU, which rounds otherwise, and print to stdout.
+        self._session = runtime.InferenceSession(graph, options, providers, enable_fallback=False)
+        self._session.disable_fallback()  # Older versions ignore the keyword.
         if device != "cpu" and _CUDA not in self._session.get_providers():
             raise InputError(f"ONNX Runtime could not start {device}. Set `device` to cpu.")
-        self.inputs, self.outputs = self._session.get_inputs(), self._session.get_outputs()
+        self.inputs = [Port(v.name, v.shape, v.type) for v in self._session.get_inputs()]
+        self.outputs = [Port(v.name, v.shape, v.type) for v in self._session.get_outputs()]
         self._names = [value.name for value in self.inputs], [value.name for value in self.outputs]
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:

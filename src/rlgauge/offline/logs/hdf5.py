@@ -5,11 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from rlgauge.core.errors import describe, require
-from rlgauge.formats.files import FormatError, read_start
+from rlgauge.core.errors import InputError, describe, require
+from rlgauge.formats.files import MIB, FormatError, read_start
 from rlgauge.offline.logs.columns import NAMES, Batch
 
-_BATCH_BYTES = 32 * 2**20
+_BATCH_BYTES = 32 * MIB
+#: An array takes no room until it is written, so a small file can declare terabytes of zeros.
+_UNWRITTEN_BYTES, _PACKING = 256 * MIB, 10_000
 _KNOWN = frozenset(name for names in NAMES.values() for name in names.split())
 
 
@@ -27,9 +29,9 @@ def opened(path: Path) -> Iterator[Any]:
     try:
         with h5py.File(path, "r") as file:
             yield file
-    except FormatError:
+    except InputError:
         raise
-    except (OSError, KeyError, RuntimeError, MemoryError) as error:
+    except (OSError, KeyError, RuntimeError, MemoryError, TypeError, ValueError) as error:
         raise FormatError(f"it is cut off or damaged ({describe(error)})") from None
 
 
@@ -39,8 +41,15 @@ def members(group: Any) -> dict[str, Any]:
 
     found = {n: group[n] for n in group if isinstance(group.get(n, getlink=True), h5py.HardLink)}
     for name, member in found.items():
-        if isinstance(member, h5py.Dataset) and (member.external or member.is_virtual):
+        if not isinstance(member, h5py.Dataset):
+            continue
+        if member.external or member.is_virtual:
             raise FormatError(f"its {name} is kept in another file")
+        if (
+            member.shape
+            and member.nbytes > _UNWRITTEN_BYTES + _PACKING * member.id.get_storage_size()
+        ):
+            raise FormatError(f"its {name} has the shape {member.shape}, but was never filled")
     return found
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rlgauge.core.errors import InputError, describe
 from rlgauge.formats.files import MIB, FormatError, parse_json, read_bytes, reading
 from rlgauge.offline.logs import hdf5
 from rlgauge.offline.logs.columns import NAMES, Batch, as_array
@@ -46,8 +47,18 @@ def read(data: Path, only: Collection[int] | None = None) -> Iterator[Batch]:
             stored = _from_hdf5(data) if (data / "main_data.hdf5").is_file() else _from_arrow(data)
             episodes = (_columns(n, episode) for n, episode in stored if only is None or n in only)
             yield from batched(episodes, str(data), facts)
-        except (KeyError, AttributeError, TypeError, OSError, pa.ArrowException) as error:
-            raise FormatError(f"it is incomplete or damaged ({error!r})") from None
+        except InputError:
+            raise
+        # A part that is missing, or of another kind or shape than Minari writes.
+        except (
+            LookupError,
+            AttributeError,
+            TypeError,
+            ValueError,
+            OSError,
+            pa.ArrowException,
+        ) as error:
+            raise FormatError(f"it is incomplete or damaged ({describe(error)})") from None
 
 
 def _columns(number: int, episode: dict[str, Any]) -> dict[str, Any]:
