@@ -119,7 +119,9 @@ def rollouts(
     )
     limit = first_limit(max_steps, env.horizon)
     advance = loop.over(mesh_of(devices) if devices else None)
-    filed = advance(Settings.of(env, actor, gamma, limit), empty, 2**31 - 1).filed
+    # XLA would fold constants into the arithmetic, which then rounds otherwise than in `evaluate`.
+    settings = jax.lax.optimization_barrier(Settings.of(env, actor, gamma, limit))
+    filed = advance(settings, empty, 2**31 - 1).filed
     tally = jax.tree.map(lambda x: x[places], filed)
     *sums, values = loop.counting.values(tally, float)
     total, discounted = (jnp.where(tally.fault > 0, jnp.nan, each) for each in sums)

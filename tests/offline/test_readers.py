@@ -1,6 +1,7 @@
 import base64
 import json
 import pickle
+import re
 from contextlib import closing
 
 import gymnasium as gym
@@ -142,6 +143,12 @@ def test_an_unfinished_last_episode_is_truncated(clean):
     results = on_lake(rows()[:-1])
     assert results.log.truncated == clean["log"]["truncated"] + 1
     assert "1 episode (59)" in message(results, "unfinished-episodes")
+
+
+def test_many_unfinished_episodes_are_counted():
+    start = {"obs": 0, "action": 0, "reward": 0.0, "action_prob": 0.5, "truncated": False}
+    results = on_lake([start | {"episode": at, "terminated": at >= 10} for at in range(12)])
+    assert re.match(r"10 episodes \(.* and 7 more\)", message(results, "unfinished-episodes"))
 
 
 @pytest.mark.parametrize("name", ["log.parquet", "log.csv", "log.jsonl", "log.hdf5"])

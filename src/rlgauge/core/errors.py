@@ -36,7 +36,8 @@ def describe(error: BaseException) -> str:
 
 def require(module: str, requirement: str, purpose: str) -> None:
     """Raises InputError, with the command that installs it, unless a module can be imported."""
-    if sys.modules.get(module) is None and importlib.util.find_spec(module) is None:
+    # Any folder of that name in the working directory has a spec too, but one without an origin.
+    if not (sys.modules.get(module) or getattr(importlib.util.find_spec(module), "origin", None)):
         raise InputError(
             f"{purpose} needs {module}, which is not installed. Run: pip install {requirement}"
         )

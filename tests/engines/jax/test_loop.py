@@ -224,6 +224,15 @@ def test_the_pure_function_runs_under_jit_and_vmap():
     assert not found.failed.any()
 
 
+def test_the_pure_function_rounds_as_evaluate_does():
+    # It balances for hundreds of steps, over which a last bit grows into another length.
+    weights = jax.random.normal(jax.random.key(0), (5, 4, 2))[2]
+    policy, env = Policy(lambda w, observation: observation @ w, weights), "gymnax:CartPole-v1"
+    pure = jax.jit(lambda: rlgauge.jax.rollouts(policy, env, rlgauge.jax.seeds(256)))()
+    assert pure.lengths.max() > 300
+    assert pure.returns.tolist() == rlgauge.evaluate(policy, env, episodes=256).returns.tolist()
+
+
 def test_the_command():
     outcome = command(
         "run", "random", "--env", "gymnax:CartPole-v1", "--episodes", 20_000, "--json"

@@ -109,7 +109,7 @@ class Log:
             self.warnings.append(RunWarning("order-assumed", message))
         self.unfinished = len(self._unfinished)
         if self._unfinished:
-            which = listing([self.label(each) for each in self._unfinished[:4]], 3)
+            which = listing([self.label(each) for each in self._unfinished], 3)
             message = (
                 f"{counted(len(self._unfinished), 'episode')} ({which}) did not end within the "
                 "log, and so counted as truncated. Returns are then of part of an episode. If "
