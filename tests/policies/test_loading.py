@@ -76,7 +76,7 @@ def test_a_normalizer_that_no_policy_can_use_is_warned_about():
     ("source", "missing", "remedy"),
     [
         ("policy.pt", "torch", "pip install torch"),
-        ("rllib", "ray", r"pip install 'ray\[rllib\]' torch"),
+        ("rllib", "ray", r"pip install 'rlgauge\[rllib\]'"),
         ("hf://org/repo", "huggingface_hub", "pip install huggingface-hub"),
     ],
 )

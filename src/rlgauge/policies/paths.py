@@ -61,7 +61,7 @@ def _load_rllib(folder: Path, spec: PolicySpec, trust: bool) -> LoadedPolicy:
             "code from them. If you trust it, set `trust`."
         )
     for module in ("ray", "tree", "torch"):
-        require(module, "'ray[rllib]' torch", "An RLlib checkpoint")
+        require(module, "'rlgauge[rllib]'", "An RLlib checkpoint")
     from rlgauge.policies.rllib.loader import load_rllib
 
     return load_rllib(folder, spec)
