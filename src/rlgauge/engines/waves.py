@@ -42,7 +42,7 @@ class Waves(Lanes):
     def run(self) -> Generator[Report, None, None]:
         """Yields reports until every episode has its row."""
         task = self._condition.task
-        vector = task.source.make()
+        vector = task.make()
         assert isinstance(vector, Vector)
         self._vector = vector
         try:

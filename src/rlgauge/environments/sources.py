@@ -1,16 +1,13 @@
 """What a user may give as an environment: an id, a factory, a creator or an instance."""
 
 import dataclasses
-import functools
 import inspect
-import pickle
 import sys
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import cloudpickle
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
@@ -31,6 +28,7 @@ from rlgauge.environments.ids import find_spec
 from rlgauge.environments.kinds import modernized
 from rlgauge.environments.legacy import looks_like_env
 from rlgauge.environments.mujoco_log import quiet_mujoco
+from rlgauge.environments.registrations import portable
 from rlgauge.environments.vectors import pools
 
 
@@ -228,41 +226,10 @@ def _configured(spec: EnvSpec, kwargs: Mapping[str, Any]) -> EnvSpec:
     kwargs.pop("disable_env_checker", None)
     return dataclasses.replace(
         spec,
-        entry_point=_portable_entry(spec),
+        entry_point=portable(spec.entry_point),
         vector_entry_point=None,
         kwargs={**spec.kwargs, **kwargs},
         max_episode_steps=None if limit == -1 else limit,
         order_enforce=False,
         disable_env_checker=True,
     )
-
-
-def _portable_entry(spec: EnvSpec) -> Any:
-    """A worker has another `__main__`, so it needs the class itself rather than its name."""
-    entry = spec.entry_point
-    is_in_main = isinstance(entry, str) and entry.startswith("__main__:")
-    return load_env_creator(str(entry)) if is_in_main else entry
-
-
-class Registrations:
-    """Carries this process's own `gymnasium.register` calls to wherever it is unpickled.
-
-    A factory may call `gymnasium.make` with an id that only the calling script registered.
-    """
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        specs = {}
-        for env_id, spec in gymnasium.registry.items():
-            origin = getattr(spec.entry_point, "__module__", spec.entry_point)
-            if not str(origin).startswith("gymnasium."):
-                with suppress(Exception):  # Most likely it is not one that this run needs.
-                    spec = dataclasses.replace(spec, entry_point=_portable_entry(spec))
-                    specs[env_id] = cloudpickle.dumps(spec)
-        return functools.partial(_register, specs), ()
-
-
-def _register(specs: dict[str, bytes]) -> Registrations:
-    for env_id, content in specs.items():
-        with suppress(Exception):
-            gymnasium.registry.setdefault(env_id, pickle.loads(content))
-    return Registrations()

@@ -20,14 +20,8 @@ from rlgauge.environments.inspection import altered_scores
 from rlgauge.environments.kinds import modernized
 from rlgauge.environments.legacy import layers
 from rlgauge.environments.perturbations import perturbed
-from rlgauge.environments.sources import (
-    Borrowed,
-    Factory,
-    Registered,
-    Registrations,
-    Source,
-    find_source,
-)
+from rlgauge.environments.registrations import Registrations
+from rlgauge.environments.sources import Borrowed, Factory, Registered, Source, find_source
 from rlgauge.environments.vectors.base import Vector
 from rlgauge.environments.vectors.pools import Pooled
 from rlgauge.suite.perturb import Perturb
@@ -73,7 +67,8 @@ class Task:
 
     def make(self) -> Env:
         """Returns an instance under its wrappers. Those of a vector go around each slot instead."""
-        env = self.source.make()
+        make = self.source.make
+        env = self.registrations.in_force(make) if self.registrations else make()
         return env if self.kind == "vector" else self.wrap(env)
 
     def view(self, env: Env) -> Env:

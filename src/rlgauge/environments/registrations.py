@@ -1,0 +1,109 @@
+"""Takes Gymnasium's registry to the workers, where the user's code may look an id up."""
+
+import dataclasses
+import os
+import pickle
+import sys
+import uuid
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import cloudpickle
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from rlgauge.core.protocols import Env
+
+_INTERPRETER = uuid.uuid4()  # With the process id, it tells processes apart on any machine.
+
+
+def portable(entry_point: Any) -> Any:
+    """A worker has another `__main__`, so it needs the class itself rather than its name."""
+    is_in_main = isinstance(entry_point, str) and entry_point.startswith("__main__:")
+    return load_env_creator(entry_point) if is_in_main else entry_point
+
+
+class Registrations:
+    """Makes the registry of the process that unpickles it say what the sender's does.
+
+    Gymnasium's own ids travel too, since the user may have registered one of them anew.
+    """
+
+    def __init__(self, received: Mapping[str, EnvSpec] | None = None) -> None:
+        self._received = received or {}
+        self._restore()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        specs = {}
+        for env_id, spec in gymnasium.registry.items():
+            with suppress(Exception):  # Most likely it is not one that this run needs.
+                specs[env_id] = cloudpickle.dumps(_deferred(spec))
+        return _receive, ((_INTERPRETER, os.getpid()), specs)
+
+    def in_force(self, make: Callable[[], Env]) -> Env:
+        """Calls `make` under the sender's registry.
+
+        A package registers its ids as it is imported, over any change that the sender made to
+        them after its own import. An instance that was made meanwhile is therefore made again.
+        """
+        self._restore()
+        modules = len(sys.modules)
+        env = make()
+        if len(sys.modules) > modules and self._restore():
+            with suppress(Exception):
+                env.close()
+            return make()
+        return env
+
+    def _restore(self) -> bool:
+        """Puts the received specs in the registry. Returns whether any was not there."""
+        registry = gymnasium.registry
+        changed = {key: s for key, s in self._received.items() if registry.get(key) is not s}
+        registry.update(changed)
+        return bool(changed)
+
+
+def _receive(sender: tuple[uuid.UUID, int], specs: Mapping[str, bytes]) -> Registrations:
+    if sender == (_INTERPRETER, os.getpid()):
+        return Registrations()
+    # Or importing ale_py here would warn of each of its hundreds of ids.
+    warnings.filterwarnings("ignore", ".*Overriding environment .* already in registry")
+    received = {}
+    for env_id, content in specs.items():
+        with suppress(Exception):
+            received[env_id] = pickle.loads(content)
+    return Registrations(received)
+
+
+def _deferred(spec: EnvSpec) -> EnvSpec:
+    entries: dict[str, Any] = {
+        name: _Deferred(entry)
+        for name in ("entry_point", "vector_entry_point")
+        if callable(entry := portable(getattr(spec, name)))
+    }
+    return dataclasses.replace(spec, **entries)
+
+
+class _Deferred:
+    """An entry point that stays pickled until it is used.
+
+    Unpickling imports its package, which takes seconds for the one that RLlib registers.
+    """
+
+    def __init__(self, creator: Callable[..., Any]) -> None:
+        self._content = cloudpickle.dumps(creator)
+
+    @cached_property
+    def _creator(self) -> Any:
+        return pickle.loads(self._content)
+
+    @property
+    def metadata(self) -> Any:
+        """Where `gymnasium.make` looks for the render modes."""
+        return self._creator.metadata
+
+    def __call__(self, **kwargs: Any) -> Any:
+        return self._creator(**kwargs)
