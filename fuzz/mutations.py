@@ -157,8 +157,7 @@ def _in_graph(content, rng):
     match rng.randrange(7):
         case 0:
             value.name = rng.choice(["x", "mask", "is_first", "action", "log_std", "value"])
-            for names in (names for node in graph.node for names in (node.input, node.output)):
-                names[:] = [value.name if name == old else name for name in names]
+            _rename(graph, old, value.name)
         case 1:
             rng.choice(tensor.shape.dim).dim_value = rng.choice([-1, 0, 1, 3, 2**31, 2**62])
         case 2:
@@ -169,8 +168,7 @@ def _in_graph(content, rng):
             del values[at]
         case 5:  # Such as text, a half float or a truth value.
             kind, inner = rng.randrange(1, 17), f"{old}.float"
-            for names in (names for node in graph.node for names in (node.input, node.output)):
-                names[:] = [inner if name == old else name for name in names]
+            _rename(graph, old, inner)
             ends, to = ((old, inner), 1) if values is graph.input else ((inner, old), kind)
             graph.node.append(onnx.helper.make_node("Cast", ends[:1], ends[1:], to=to))
             tensor.elem_type = kind
@@ -181,3 +179,9 @@ def _in_graph(content, rng):
                 onnx.helper.make_tensor_value_info(name, rng.randrange(1, 17), shape)
             )
     return model.SerializeToString()
+
+
+def _rename(graph, old, new):
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [new if name == old else name for name in names]
