@@ -8,13 +8,13 @@ import uuid
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import cloudpickle
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from rlgauge.core.parcel import Parcel
 from rlgauge.core.protocols import Env
 
 _INTERPRETER = uuid.uuid4()  # With the process id, it tells processes apart on any machine.
@@ -34,7 +34,7 @@ class Registrations:
 
     def __init__(self, received: Mapping[str, EnvSpec] | None = None) -> None:
         self._received = received or {}
-        self._restore()
+        gymnasium.registry.update(self._received)
 
     def __reduce__(self) -> tuple[Any, ...]:
         specs = {}
@@ -49,21 +49,17 @@ class Registrations:
         A package registers its ids as it is imported, over any change that the sender made to
         them after its own import. An instance that was made meanwhile is therefore made again.
         """
-        self._restore()
+        registry, received = gymnasium.registry, self._received
+        registry.update(received)
         modules = len(sys.modules)
         env = make()
-        if len(sys.modules) > modules and self._restore():
+        has_imported = len(sys.modules) > modules
+        if has_imported and any(registry.get(key) is not spec for key, spec in received.items()):
+            registry.update(received)
             with suppress(Exception):
                 env.close()
             return make()
         return env
-
-    def _restore(self) -> bool:
-        """Puts the received specs in the registry. Returns whether any was not there."""
-        registry = gymnasium.registry
-        changed = {key: s for key, s in self._received.items() if registry.get(key) is not s}
-        registry.update(changed)
-        return bool(changed)
 
 
 def _receive(sender: tuple[uuid.UUID, int], specs: Mapping[str, bytes]) -> Registrations:
@@ -94,16 +90,12 @@ class _Deferred:
     """
 
     def __init__(self, creator: Callable[..., Any]) -> None:
-        self._content = cloudpickle.dumps(creator)
-
-    @cached_property
-    def _creator(self) -> Any:
-        return pickle.loads(self._content)
+        self._creator: Parcel[Any] = Parcel(creator)
 
     @property
     def metadata(self) -> Any:
         """Where `gymnasium.make` looks for the render modes."""
-        return self._creator.metadata
+        return self._creator.open().metadata
 
     def __call__(self, **kwargs: Any) -> Any:
-        return self._creator(**kwargs)
+        return self._creator.open()(**kwargs)

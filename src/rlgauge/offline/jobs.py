@@ -8,10 +8,11 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from rlgauge.core.errors import InputError, describe
+from rlgauge.core.parcel import Parcel
 from rlgauge.core.protocols import Agent, Spaces
 from rlgauge.core.references import Reference
 from rlgauge.core.steps import Steps
-from rlgauge.executors.workspace import Parcel, Workspace
+from rlgauge.executors.workspace import Workspace
 from rlgauge.offline.custom import estimator_terms
 from rlgauge.offline.losses import LossSpec
 from rlgauge.offline.sums import Resampling, Sums, sums_of

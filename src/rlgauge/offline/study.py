@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as kinds
 
+from rlgauge.core.parcel import Parcel
 from rlgauge.core.steps import Steps
 from rlgauge.executors.ordering import results_in_order
 from rlgauge.executors.protocol import Executor
-from rlgauge.executors.workspace import Parcel
 from rlgauge.offline.features import MOST_INPUTS
 from rlgauge.offline.fqe_linear import Linear
 from rlgauge.offline.fqe_tabular import Tabular

@@ -13,11 +13,11 @@ import numpy as np
 from rlgauge.core.errors import EpisodeError, InputError, require
 from rlgauge.core.global_state import preserved_random_state
 from rlgauge.core.identity import plain
+from rlgauge.core.parcel import Parcel
 from rlgauge.core.paths import user_path
 from rlgauge.core.records import Row, RunWarning
 from rlgauge.core.text import listing
 from rlgauge.executors.in_process import InProcessExecutor
-from rlgauge.executors.workspace import Parcel
 from rlgauge.replaying.picking import Pick, pick, video_stem
 from rlgauge.replaying.rebuilding import rebuilt, suite_of
 from rlgauge.replaying.results import Replay, Replayed

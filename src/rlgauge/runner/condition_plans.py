@@ -12,6 +12,7 @@ import numpy as np
 
 from rlgauge.core.errors import InputError
 from rlgauge.core.identity import Identifier, plain
+from rlgauge.core.parcel import Parcel
 from rlgauge.core.protocols import Env
 from rlgauge.core.records import RunWarning
 from rlgauge.core.references import spell_arguments
@@ -24,7 +25,6 @@ from rlgauge.environments.legacy import layers
 from rlgauge.environments.sources import Created, find_source
 from rlgauge.environments.task import Task, open_task
 from rlgauge.environments.vectors.pools import Pool
-from rlgauge.executors.workspace import Parcel
 from rlgauge.metrics.measures import Measures
 from rlgauge.policies.loaded import TrainingEnv
 from rlgauge.results.manifest import ConditionRecord

@@ -7,8 +7,8 @@ from typing import Any
 
 from rlgauge.core.errors import InputError
 from rlgauge.core.identity import identify
+from rlgauge.core.parcel import Parcel
 from rlgauge.engines.lineups import AWAY, HOME, Lineup, matching
-from rlgauge.executors.workspace import Parcel
 from rlgauge.policies.loaded import LoadedPolicy
 from rlgauge.results.manifest import PolicyRecord
 from rlgauge.results.summary import weakest

@@ -4,10 +4,10 @@ from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 
 from rlgauge.core.identity import Identifier
+from rlgauge.core.parcel import Parcel
 from rlgauge.core.protocols import Agent
 from rlgauge.core.records import RunWarning
 from rlgauge.core.references import reference
-from rlgauge.executors.workspace import Parcel
 from rlgauge.policies.loaded import LoadedPolicy
 from rlgauge.policies.loading import load_policy
 from rlgauge.results.manifest import PolicyRecord

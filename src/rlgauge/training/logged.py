@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from rlgauge.core.global_state import preserved_random_state
+from rlgauge.core.parcel import Parcel
 from rlgauge.executors.ordering import results_in_order
 from rlgauge.executors.protocol import Executor
-from rlgauge.executors.workspace import Parcel, Workspace
+from rlgauge.executors.workspace import Workspace
 from rlgauge.offline.api import open_log
 from rlgauge.offline.estimation import Estimation
 from rlgauge.offline.results import OfflineResults

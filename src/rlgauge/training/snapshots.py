@@ -8,10 +8,10 @@ from typing import Any
 
 from rlgauge.core.errors import InputError, describe
 from rlgauge.core.identity import Identifier, identify
+from rlgauge.core.parcel import Parcel
 from rlgauge.core.records import RunWarning
 from rlgauge.core.references import reference
 from rlgauge.core.text import listing
-from rlgauge.executors.workspace import Parcel
 from rlgauge.policies.loading import is_path
 from rlgauge.policies.random import RandomAgent
 from rlgauge.runner.plan import Plan, make_plan
