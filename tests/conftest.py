@@ -13,11 +13,18 @@ import hypothesis
 import pytest
 
 from rlgauge.cli.app import main
+from rlgauge.core.global_state import seed_global_generators
 from tests.ray_cluster import connected_ray, ray_cluster  # noqa: F401
 from tests.support import ROOT, Outcome
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def same_draws():
+    """Or a new network's weights would depend on which tests its process had run before."""
+    seed_global_generators(0)
 
 
 @pytest.fixture

@@ -71,6 +71,8 @@ def trained(connected_ray, tmp_path_factory):
     @functools.cache
     def train(kind):
         algorithms.append(algorithm := config_of(kind).build_algo())
+        if kind == "sac":  # The config's seed does not reach the replay buffer.
+            algorithm.local_replay_buffer.rng = np.random.default_rng(0)
         if kind == "dqn":  # Little training leaves it one action only. Without biases it has both.
             rng, weights = np.random.default_rng(0), algorithm.learner_group.get_weights()
             for name, values in weights["default_policy"].items():
