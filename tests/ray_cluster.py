@@ -23,6 +23,8 @@ def ray_cluster(tmp_path_factory):
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         # Read as Ray is imported. Otherwise it swaps 127.0.0.1 for the machine's own address.
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        # At Ray's own 15, the other tests' processes would starve its workers.
+        patch.setenv("RAY_worker_niceness", "0")
         patch.delenv("RAY_ADDRESS", raising=False)
         import ray
         from ray._private import ray_constants
