@@ -15,7 +15,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import rlgauge
 from rlgauge.core.protocols import Spaces
-from rlgauge.policies.loading import load_policy
+from rlgauge.policies.registry import load_policy
+from rlgauge.typing import PolicyOptions
 from tests import envs
 from tests.support import context
 
@@ -92,7 +93,7 @@ def pickled(value):
 
 def running(path, **settings):
     """A checkpoint's batched policy, for observations that are already behind its wrappers."""
-    loaded = load_policy(rlgauge.PolicySpec(path, **settings), trust=False)
+    loaded = load_policy(path, PolicyOptions(**settings), trust=False)
     return loaded.agent.build(Spaces(None, None))
 
 

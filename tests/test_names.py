@@ -7,7 +7,7 @@ import rlgauge
 ROOT = """ConditionSpec EpisodeError Error InputError PolicySpec Results StoreError Suite Tracker
 aggregate charts check compare estimate evaluate load merge replay report run"""
 TYPES = """Aggregates Checkup Comparison Context Estimate LoggedSteps Matchup Metric OfflineResults
-Policy RunWarning Step Summary Trajectory"""
+Policy RunWarning Step Summary Trajectory LoadedPolicy Loader PolicyOptions Source"""
 
 
 @pytest.mark.parametrize(("module", "names"), [(rlgauge, ROOT), (rlgauge.typing, TYPES)])

@@ -21,7 +21,7 @@ from rlgauge.engines.condition import first_limit
 from rlgauge.engines.jax.loop import Loop, Settings, mesh_of, places_of, queue_lengths
 from rlgauge.environments.compiled import as_pure
 from rlgauge.metrics.measures import read_measures
-from rlgauge.policies.jax.functions import function_actor
+from rlgauge.policies.inference.jax.functions import function_actor
 
 __all__ = ["Env", "Policy", "Rollouts", "brax_policy", "make", "population", "rollouts", "seeds"]
 

@@ -17,7 +17,7 @@ from rlgauge.engines.isolation import run_episodes
 from rlgauge.engines.lanes import Rollout
 from rlgauge.environments.task import open_task
 from rlgauge.metrics.measures import read_measures
-from rlgauge.policies.random import RandomAgent
+from rlgauge.policies.running.random import RandomAgent
 from tests import envs
 from tests.support import codes, column, context, message, zero
 

@@ -68,7 +68,9 @@ def test_a_wrapper_that_raises_or_returns_nothing_is_found_before_any_episode():
 
 
 def test_a_normalizer_that_no_policy_can_use_is_warned_about():
-    results = rlgauge.evaluate(zero, envs.Count, normalizer=EXAMPLE.with_name("vecnormalize.pkl"))
+    results = rlgauge.evaluate(
+        "random", envs.Count, normalizer=EXAMPLE.with_name("vecnormalize.pkl")
+    )
     assert "option-unused" in codes(results)
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from rlgauge.policies import onnx_messages as messages
+from rlgauge.policies.networks import onnx_messages as messages
 
 
 def test_the_onnx_package_reads_what_it_would_have_written():

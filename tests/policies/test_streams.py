@@ -3,7 +3,7 @@ from collections import Counter
 
 from scipy import stats
 
-from rlgauge.policies.streams import choices
+from rlgauge.policies.running.streams import choices
 
 
 def test_choices_are_uniform_and_independent_within_and_across_episodes():

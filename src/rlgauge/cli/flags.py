@@ -1,9 +1,11 @@
 """The flags of the commands that evaluate, made from the declaration of the options."""
 
+import ast
 import inspect
 import json
 import os
 import re
+import shlex
 from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, TypeVar
 
@@ -11,7 +13,7 @@ from cyclopts import Group, Parameter
 
 from rlgauge.core.errors import InputError
 from rlgauge.suite.decisions import AggregateOptions, CompareOptions
-from rlgauge.suite.fields import Flag, Settings
+from rlgauge.suite.fields import Flag, Settings, as_list
 from rlgauge.suite.offline import OfflineOptions
 from rlgauge.suite.options import COMMAND_DEFAULTS
 from rlgauge.suite.replay import ReplayOptions
@@ -159,4 +161,24 @@ def as_flags(message: str) -> str:
         name = match[1] or match[2]
         return spelled(name) if name in FLAGS else match[0]
 
+    message = re.sub(r"`(\w+)=([^`]+)`", _as_flag_with_value, message)
     return re.sub(r"`(\w+)`|(?:^|(?<=^- ))(\w+)(?=(?:\[\d+\])?: )", respell, message, flags=re.M)
+
+
+def _as_flag_with_value(match: re.Match[str]) -> str:
+    """Respells `action_range=(-1, 1)` as --action-range -1 1."""
+    try:
+        value = ast.literal_eval(match[2])
+    except (SyntaxError, ValueError):
+        return match[0]
+    if match[1] not in FLAGS:
+        return match[0]
+    if isinstance(value, dict):
+        value = [f"{key}={json.dumps(item)}" for key, item in value.items()]
+    words = [shlex.quote(str(word)) for word in as_list(value)]
+    flag = spelled(match[1])
+    return (
+        " ".join(f"{flag} {word}" for word in words)
+        if FLAGS[match[1]].form == "pairs"
+        else " ".join([flag, *words])
+    )

@@ -6,8 +6,9 @@ import sys
 from collections.abc import Iterable, Mapping
 
 BARE_WEIGHTS = (
-    "a state dict, which has the weights but not the network that they belong to. Make the module, "
-    "call its `load_state_dict` and give that, or name a function that does as file.py:make()."
+    "a state dict, which has the weights but not the network that they belong to. Give the "
+    "module's class, or a call that makes it, as `architecture`: file.py:Actor(hidden=64). Or call "
+    "its `load_state_dict` yourself, in a `loader` or in a function named as file.py:make()."
 )
 
 

@@ -8,8 +8,6 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from rlgauge.core.records import RunWarning
-
 Env: TypeAlias = gymnasium.Env[Any, Any]
 Space: TypeAlias = gymnasium.Space[Any]
 
@@ -108,22 +106,6 @@ class Policy(Protocol):
         episode separately to find the one at fault. In a "sensitive" policy's batch, the rows
         that only fill the width have None as their state.
         """
-
-
-class Agent(Protocol):
-    """A loaded policy in a form that can be pickled and sent to a worker."""
-
-    def adapt(self, env: Env) -> Env:
-        """Puts an environment behind the wrappers that the policy was trained behind."""
-
-    def check(self, spaces: Spaces) -> list[RunWarning]:
-        """Raises InputError if the policy cannot act in these spaces. Returns lesser doubts.
-
-        Their messages are clauses about "it", to which the policy's name is added.
-        """
-
-    def build(self, spaces: Spaces) -> Policy:
-        """Returns the running policy, for spaces that passed `check`."""
 
 
 @dataclass(frozen=True)

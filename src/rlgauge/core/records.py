@@ -10,6 +10,9 @@ from rlgauge.core.text import printable, shorten
 #: Whether an episode's row is known to depend on its policy, condition and seed alone.
 Reproducibility = Literal["reproducible", "unverified", "not reproducible"]
 
+#: How a policy's actions came about. "own" is for code that was not seen to do either.
+ActionMode = Literal["greedy", "sampled", "own"]
+
 #: Seconds between reports. One is due after any step, so silence means that a step has hung.
 REPORT_INTERVAL = 0.1
 

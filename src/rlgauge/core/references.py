@@ -11,7 +11,7 @@ import re
 import sys
 import sysconfig
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -175,6 +175,22 @@ def defining_file(value: object) -> Path | None:
     except (TypeError, OSError):
         return None
     return path if path.is_file() else None
+
+
+def names_in(code: types.CodeType) -> Iterator[str]:
+    """Yields the globals and attributes that some code, or the code nested in it, refers to."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from names_in(constant)
+
+
+def descends_from(value: object, package: str, *names: str) -> bool:
+    """Whether a value is of one of a package's classes. The package need not be installed."""
+    return any(
+        kind.__name__ in names and kind.__module__.partition(".")[0] == package
+        for kind in type(value).__mro__
+    )
 
 
 def is_installed(file: Path) -> bool:

@@ -8,8 +8,9 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
+from rlgauge.core.agents import Agent
 from rlgauge.core.global_state import RandomState
-from rlgauge.core.protocols import Agent, Context, Policy, Spaces
+from rlgauge.core.protocols import Context, Policy, Spaces
 from rlgauge.core.records import Episode, Row
 from rlgauge.core.seeds import episode_seeds
 from rlgauge.core.structures import detached
@@ -19,8 +20,8 @@ from rlgauge.engines.lanes import Lanes, Rollout
 from rlgauge.engines.lineups import Lineup
 from rlgauge.engines.waves import Waves
 from rlgauge.environments.task import Lifetime
-from rlgauge.policies.agents import entered
-from rlgauge.policies.random import RandomAgent
+from rlgauge.policies.running.agents import entered
+from rlgauge.policies.running.random import RandomAgent
 from rlgauge.runner.plan import Plan
 
 EPISODES = 6
@@ -70,7 +71,8 @@ class Bench:
     def __init__(self, plan: Plan) -> None:
         self.plan, (self.cell,) = plan, plan.cells
         self.loaded, self.condition = plan.policies[0].loaded, plan.conditions[0].condition
-        self.policy = self.loaded.agent.build(self.cell.spaces)
+        self.agent = self.cell.fitted.agent
+        self.policy = self.agent.build(self.cell.spaces)
         self.steps = (
             _LEAST_STEPS * 16
         )  # Enough to get past the idle frames that start an Atari game.
@@ -86,7 +88,7 @@ class Bench:
         steps: int | None = None,
     ) -> list[Row]:
         """Runs the policy as an evaluation would."""
-        rollout = self._rollout(self.loaded.agent, policy or self.policy, lanes, None, steps)
+        rollout = self._rollout(self.agent, policy or self.policy, lanes, None, steps)
         with closing(rollout.instances), entered(self.policy):
             return _sorted(run_episodes(rollout, self._episodes(numbers)))
 
@@ -109,7 +111,7 @@ class Bench:
         task.close(env)
         agent: Agent = Lineup({"*": 0}, (RandomAgent(),)) if task.kind == "game" else RandomAgent()
         if spaces.action is None:
-            agent, policy = self.loaded.agent, self.policy
+            agent, policy = self.agent, self.policy
         else:
             policy = agent.build(spaces)
         rollout = self._rollout(agent, policy, 1, lifetime, None)

@@ -14,7 +14,7 @@ from rlgauge.diagnosis.bench import Bench, Spy
 from rlgauge.diagnosis.ranges import Ranges
 from rlgauge.diagnosis.repeating import about_repeating
 from rlgauge.engines.width import most_lanes
-from rlgauge.policies.fixed_rows import DEFAULT_WIDTH
+from rlgauge.policies.inference.fixed_rows import DEFAULT_WIDTH
 from rlgauge.results.findings import noted_warnings
 from rlgauge.results.manifest import PolicyRecord
 from rlgauge.results.text import Grid, aligned, warning_blocks
@@ -118,7 +118,7 @@ def check(policy: Any, env: Any = None, **options: Any) -> Checkup:
             bench = Bench(plan)
             (cell,) = plan.manifest.cells
             record = plan.manifest.policies[cell.policy]
-            lines = [*_preprocessing(record), *_running(bench, cell.protocol)]
+            lines = [*_preprocessing(record, bench.loaded.uses), *_running(bench, cell.protocol)]
             warnings = [*noted_warnings(plan.manifest), *_findings(bench)]
             return Checkup(
                 cell.policy, cell.condition, lines, list(_timing(bench, suite)), warnings
@@ -126,7 +126,7 @@ def check(policy: Any, env: Any = None, **options: Any) -> Checkup:
 
 
 def _findings(bench: Bench) -> Iterator[RunWarning]:
-    ranges, spy = Ranges(bench.loaded, bench.policy), Spy(bench.policy)
+    ranges, spy = Ranges(bench.loaded, bench.cell.fitted, bench.policy), Spy(bench.policy)
     with ranges.watching():
         rows = bench.rows(policy=spy)
     if failed := [row for row in rows if row.failure]:
@@ -141,9 +141,9 @@ def _findings(bench: Bench) -> Iterator[RunWarning]:
     yield from about_repeating(bench, rows)
 
 
-def _preprocessing(record: PolicyRecord) -> Iterator[str]:
+def _preprocessing(record: PolicyRecord, uses: frozenset[str]) -> Iterator[str]:
     for name, member in record.members.items():
-        yield from (f"{name}: {line}" for line in _preprocessing(member))
+        yield from (f"{name}: {line}" for line in _preprocessing(member, uses))
     if record.members:
         return
     identity = record.identity
@@ -153,14 +153,14 @@ def _preprocessing(record: PolicyRecord) -> Iterator[str]:
         yield f"{piece['name']}({spell_arguments(settings)}), as in training."
     if identity.get("normalizer_sha256"):
         yield f"The normalizer {record.side_files.get('normalizer', 'that it came with')}, frozen."
-    elif identity["kind"] == "rllib":
-        yield "RLlib's connectors, with any filter frozen."
-    elif identity["kind"] != "random":
+    elif "normalizer" in uses and "statistics" not in identity:
         yield "No normalizer."
     masks = {"required": "needs", "obeyed": "obeys any", "ignored": "ignores"}.get(
         identity.get("masks", "")
     )
-    yield f"Actions are {record.actions}." + f" It {masks} action masks." * bool(masks)
+    yield record.reading[0].upper() + record.reading[1:]
+    if masks:
+        yield f"It {masks} action masks."
 
 
 def _running(bench: Bench, protocol: dict[str, Any]) -> Iterator[str]:

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as kinds
 
+from rlgauge.core.agents import Fitted
 from rlgauge.core.protocols import Policy, Space
 from rlgauge.core.records import RunWarning
 from rlgauge.core.text import counted, listing, shorten
 from rlgauge.environments.vectors.base import tapped
-from rlgauge.policies.distributions import Gaussian
-from rlgauge.policies.loaded import LoadedPolicy
-from rlgauge.policies.network import Normalizer
+from rlgauge.policies.inference.fixed_rows import without_padding
+from rlgauge.policies.networks.description import Normalizer
+from rlgauge.policies.networks.distributions import Gaussian
+from rlgauge.policies.protocol import LoadedPolicy
 
 #: In training an input was at a limit of L deviations for 1 / L^2 of the steps at most (Chebyshev's
 #: inequality). It is stuck if it is there this many times as often.
@@ -27,11 +29,10 @@ _LEAST_STEPS = 20
 class Ranges:
     """Collects what passes through a policy's normalizers, and what its network asks for."""
 
-    def __init__(self, loaded: LoadedPolicy, policy: Policy) -> None:
+    def __init__(self, loaded: LoadedPolicy, fitted: Fitted, policy: Policy) -> None:
         self._seen: dict[Normalizer, list[Any]] = {each: [] for each in loaded.normalizers}
         # A checkpoint was clipped in training too. Of a bare network that is not known.
-        is_bare = "outputs" in loaded.uses
-        self._chooser = is_bare and getattr(getattr(policy, "policy", policy), "chooser", None)
+        self._chooser = fitted.is_inferred and getattr(without_padding(policy)[0], "chooser", None)
         self._clipped: list[Any] = []
 
     @contextmanager

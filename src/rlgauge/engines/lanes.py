@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from rlgauge.core.agents import Agent
 from rlgauge.core.errors import InputError
 from rlgauge.core.global_state import seed_global_generators
-from rlgauge.core.protocols import Agent, Env, Policy
+from rlgauge.core.protocols import Env, Policy
 from rlgauge.core.records import REPORT_INTERVAL, Episode, Failure, Report, Row
 from rlgauge.engines.batches import allocate, check_size
 from rlgauge.engines.condition import Condition

@@ -5,15 +5,16 @@ import pickle
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cloudpickle
 import gymnasium
 
+from rlgauge.core.agents import Agent, FitContext, Fitted
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Agent, Batching, Env, Policy, Spaces
-from rlgauge.core.records import Episode, RunWarning
+from rlgauge.core.protocols import Batching, Env, Policy, Spaces
+from rlgauge.core.records import Episode
 from rlgauge.core.relay import Relay
 from rlgauge.core.seeds import stream_seed
 from rlgauge.core.structures import spaces_key
@@ -21,7 +22,7 @@ from rlgauge.core.text import listing
 from rlgauge.engines.batches import allocate
 from rlgauge.engines.context import LaneContext
 from rlgauge.environments.copies import GameCopy
-from rlgauge.policies.agents import entered
+from rlgauge.policies.running.agents import entered
 
 #: The seats of the two sides in cross-play.
 HOME, AWAY = "<first side>", "<second side>"
@@ -52,11 +53,13 @@ class Lineup:
         seats: By an agent's name or a pattern, the position of its policy among the members.
         members: The policies.
         evaluated: The names or patterns of the seats whose mean return is the episode's.
+        fitted: Once it is fitted, each agent's member as that was fitted to the seat.
     """
 
     seats: Mapping[str, int]
     members: tuple[Agent, ...]
     evaluated: tuple[str, ...] = ("*",)
+    fitted: Mapping[Any, Agent] = field(default_factory=dict)
 
     def assign(self, agents: Sequence[Any]) -> dict[Any, int]:
         """Returns each agent's member. A whole name goes before a pattern."""
@@ -78,16 +81,27 @@ class Lineup:
         env.evaluated = {a for p in self.evaluated for a in matching(p, agents)}  # type: ignore[attr-defined]
         return env
 
-    def check(self, spaces: Spaces) -> list[RunWarning]:
-        """Tries each member in each kind of seat that it has."""
-        doubts, tried = [], set()
-        for agent, (member, own, key) in self.places(spaces).items():
+    def fit(self, context: FitContext) -> Fitted:
+        """Fits each member to each kind of seat that it has."""
+        by_kind: dict[Hashable, Fitted] = {}
+        seats = {}
+        for agent, (member, own, key) in self.places(context.spaces).items():
             try:
-                doubts += [] if key in tried else member.check(own)
+                if key not in by_kind:
+                    by_kind[key] = member.fit(replace(context, spaces=own))
             except InputError as error:
                 raise InputError(f"As {agent}: {error}") from error.__cause__
-            tried.add(key)
-        return list(dict.fromkeys(doubts))
+            seats[agent] = by_kind[key]
+        positions = self.assign(list(seats))
+        members = {positions[agent]: fitted for agent, fitted in reversed(seats.items())}
+        kinds = by_kind.values()
+        return Fitted(
+            replace(self, fitted={agent: fitted.agent for agent, fitted in seats.items()}),
+            (),
+            doubts=tuple(dict.fromkeys(doubt for fitted in kinds for doubt in fitted.doubts)),
+            is_inferred=any(fitted.is_inferred for fitted in kinds),
+            members=members,
+        )
 
     def build(self, spaces: Spaces) -> Policy:
         """Builds each member once for all its seats that are alike."""
@@ -97,7 +111,7 @@ class Lineup:
         """Returns each agent's member, the spaces behind its adapter, and a key for both."""
         places: dict[Any, tuple[Agent, Spaces, Hashable]] = {}
         for agent, at in self.assign(list(spaces.action)).items():
-            member = self.members[at]
+            member = self.fitted.get(agent, self.members[at])
             adapted = member.adapt(
                 gymnasium.Wrapper(Relay(spaces.observation[agent], spaces.action[agent]))
             )
@@ -168,15 +182,15 @@ class _LineupPolicy:
         built: dict[Hashable, Policy] = {}
         self._seats: dict[Any, tuple[Agent, Policy]] = {}
         remembering: set[int] = set()
+        positions = lineup.assign(list(spaces.action))  # type: ignore[call-overload]
         for agent, (member, own, key) in lineup.places(spaces).items():
             if key not in built or built[key].batching == "opaque":
                 # An object that is `reset` has room for the memory of one seat only.
-                twin = (
-                    pickle.loads(cloudpickle.dumps(member)) if id(member) in remembering else member
-                )
+                is_taken = positions[agent] in remembering
+                twin = pickle.loads(cloudpickle.dumps(member)) if is_taken else member
                 built[key] = twin.build(own)
                 if getattr(built[key], "is_reset", False):
-                    remembering.add(id(member))
+                    remembering.add(positions[agent])
             self._seats[agent] = member, built[key]
         self._policies = list({id(p): p for _, p in self._seats.values()}.values())
         is_opaque = any(policy.batching == "opaque" for policy in self._policies)

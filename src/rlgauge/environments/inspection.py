@@ -86,6 +86,17 @@ def _all_layers(env: Any) -> Iterator[Any]:
             return
 
 
+def every_layer(env: Any) -> list[Any]:
+    """Returns an environment and all its wrappers. One in another process is its class's name."""
+    found = []
+    for layer in _all_layers(env):
+        found.append(layer)
+        if isinstance(layer, FixedVector):
+            *wrappers, base = vector_layers(layer.env)
+            found += [*wrappers, *_remote_kinds(base)]
+    return found
+
+
 def altered_scores(env: Env, name: str) -> list[RunWarning]:
     """Warns of whatever in an environment was probably put there for training only."""
     rewards, lives, learning = [], [], []

@@ -15,6 +15,7 @@ from rlgauge.core.protocols import Space
 from rlgauge.formats.files import (
     MAX_ARCHIVE_BYTES,
     MAX_DEPTH,
+    Archive,
     FormatError,
     read_bytes,
     reading,
@@ -147,21 +148,32 @@ def _space_of(record: Any, depth: int, budget: Iterator[int]) -> Space:
 
 
 def read_npy(path: Path) -> NDArray[Any]:
-    """Reads a .npy file of numbers. Its header is not believed before the size is checked."""
+    """Reads a .npy file of numbers."""
     with reading(path, "Give an array of numbers that `numpy.save` wrote."):
-        stream = io.BytesIO(content := read_bytes(path, MAX_ARCHIVE_BYTES))
-        try:
-            is_first = np.lib.format.read_magic(stream) == (1, 0)
-            header = getattr(np.lib.format, f"read_array_header_{1 if is_first else 2}_0")
-            shape, fortran, dtype = header(stream)
-        except Exception:  # The header is parsed as Python, which fails in many ways.
-            raise FormatError("it is not a .npy file") from None
-        if dtype.kind not in "biuf":
-            raise FormatError(f"it holds values of the type {dtype}, and no pickle is ever run")
-        if (
-            any(type(size) is not int or size < 0 for size in shape)
-            or math.prod(shape) * dtype.itemsize > len(content) - stream.tell()
-        ):
-            raise FormatError("it is cut off")
-        flat = np.frombuffer(content, dtype, math.prod(shape), stream.tell())
-        return flat.reshape(shape, order="F" if fortran else "C")
+        return _npy_array(read_bytes(path, MAX_ARCHIVE_BYTES))
+
+
+def read_npz(content: bytes) -> dict[str, NDArray[Any]]:
+    """Reads the arrays of numbers that `numpy.savez` wrote, by their names."""
+    archive = Archive(content)
+    return {name.removesuffix(".npy"): _npy_array(archive.read(name)) for name in archive.names}
+
+
+def _npy_array(content: bytes) -> NDArray[Any]:
+    """The header is not believed before the size is checked."""
+    stream = io.BytesIO(content)
+    try:
+        is_first = np.lib.format.read_magic(stream) == (1, 0)
+        header = getattr(np.lib.format, f"read_array_header_{1 if is_first else 2}_0")
+        shape, fortran, dtype = header(stream)
+    except Exception:  # The header is parsed as Python, which fails in many ways.
+        raise FormatError("it is not a .npy file") from None
+    if dtype.kind not in "biuf":
+        raise FormatError(f"it holds values of the type {dtype}, and no pickle is ever run")
+    if (
+        any(type(size) is not int or size < 0 for size in shape)
+        or math.prod(shape) * dtype.itemsize > len(content) - stream.tell()
+    ):
+        raise FormatError("it is cut off")
+    flat = np.frombuffer(content, dtype, math.prod(shape), stream.tell())
+    return flat.reshape(shape, order="F" if fortran else "C")

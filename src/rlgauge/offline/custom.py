@@ -11,7 +11,7 @@ from rlgauge.core.references import Reference
 from rlgauge.core.steps import Steps
 from rlgauge.core.structures import mapped
 from rlgauge.offline.values import Array
-from rlgauge.policies.likelihood import Opinion
+from rlgauge.policies.running.likelihood import Opinion
 
 
 @dataclass(frozen=True)

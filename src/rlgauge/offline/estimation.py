@@ -26,14 +26,20 @@ from rlgauge.offline.spaces import Setting, first_outside, in_spaces
 from rlgauge.offline.study import ROBUST, WEIGHTED, Findings, Study, can_fit, is_tabular
 from rlgauge.offline.sums import Resampling
 from rlgauge.offline.values import Target
-from rlgauge.policies.agents import BareAgent
-from rlgauge.policies.choosing import choice_sizes
-from rlgauge.policies.held import Held
-from rlgauge.policies.likelihood import Judge, Opinion
-from rlgauge.policies.loading import find_policies
+from rlgauge.policies.running.agents import BareAgent
+from rlgauge.policies.running.choosing import choice_sizes
+from rlgauge.policies.running.held import Held
+from rlgauge.policies.running.likelihood import Judge, Opinion
+from rlgauge.policies.running.log_adapter import LogAdapter
+from rlgauge.policies.sources import find_policies
 from rlgauge.runner.names import distinct_names
 from rlgauge.runner.placement import executor_for
-from rlgauge.runner.policy_plans import PolicyPlan, plan_policy, unused_options
+from rlgauge.runner.policy_plans import (
+    PolicyPlan,
+    plan_policy,
+    require_clear_preprocessing,
+    unused_options,
+)
 from rlgauge.stats.betting import lower_bound
 from rlgauge.suite.offline import METHODS
 from rlgauge.suite.specs import OfflineSuite, PolicySpec
@@ -46,6 +52,7 @@ def _plans(specs: list[PolicySpec], suite: OfflineSuite) -> dict[str, PolicyPlan
     identifier = Identifier()
     found = [match for spec in specs for match in find_policies(spec)]
     plans = [plan_policy(spec, name, (), suite, identifier) for spec, name in found]
+    require_clear_preprocessing(plans)
     return dict(zip(distinct_names([plan.names for plan in plans]), plans, strict=True))
 
 
@@ -57,7 +64,7 @@ class Estimation:
         plans = _plans(suite.policies, suite)
         self._warnings = [
             *log.warnings,
-            *unused_options(suite, plans.values()),
+            *unused_options(plans.values()),
             *(w for plan in plans.values() for w in plan.record.warnings),
         ]
         self._setting = Setting.of(log, suite.env, suite.env_kwargs)
@@ -139,9 +146,13 @@ class Estimation:
         loaded = plan.loaded
         try:
             spaces = self._setting.spaces_for(loaded, self._log)
-            sampled = plan.record.actions == "sampled"
-            limit = self._setting.limit_for(loaded)
-            subject = Subject(name, loaded.agent, spaces, limit, sampled, loaded.likelihood)
+            limit, agent = self._setting.limit_for(loaded), loaded.agent
+            if not loaded.likelihood:
+                first = in_spaces(
+                    next(iter(self._log)), spaces, bool(self._log.facts.get("module_scale"))
+                )
+                agent = agent.fit(LogAdapter(agent, spaces, limit).context(first)).agent
+            subject = Subject(name, agent, spaces, limit, loaded.options.sampled, loaded.likelihood)
             subject.judge()
         except InputError as error:
             raise InputError(

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
+from rlgauge.core.agents import Agent
 from rlgauge.core.errors import InputError, describe
 from rlgauge.core.parcel import Parcel
-from rlgauge.core.protocols import Agent, Spaces
+from rlgauge.core.protocols import Spaces
 from rlgauge.core.references import Reference
 from rlgauge.core.steps import Steps
 from rlgauge.executors.workspace import Workspace
@@ -17,9 +18,9 @@ from rlgauge.offline.custom import estimator_terms
 from rlgauge.offline.losses import LossSpec
 from rlgauge.offline.sums import Resampling, Sums, sums_of
 from rlgauge.offline.values import Array, Target
-from rlgauge.policies.choosing import choice_sizes
-from rlgauge.policies.held import Held
-from rlgauge.policies.likelihood import Judge, Opinion
+from rlgauge.policies.running.choosing import choice_sizes
+from rlgauge.policies.running.held import Held
+from rlgauge.policies.running.likelihood import Judge, Opinion
 
 _KEPT = 4
 

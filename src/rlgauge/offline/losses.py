@@ -9,7 +9,7 @@ from rlgauge.core.references import Reference
 from rlgauge.core.steps import Steps
 from rlgauge.offline.custom import pieces
 from rlgauge.offline.values import Array
-from rlgauge.policies.likelihood import Opinion
+from rlgauge.policies.running.likelihood import Opinion
 
 BUILT_IN = ("nll", "action_error")
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as kinds
 
+from rlgauge.core.agents import FitContext
 from rlgauge.core.errors import InputError
 from rlgauge.core.protocols import Space, Spaces
 from rlgauge.core.steps import Steps
@@ -15,9 +16,9 @@ from rlgauge.environments.inspection import step_limit
 from rlgauge.environments.task import open_task
 from rlgauge.formats.arrays import MAX_SPACE_SIZE
 from rlgauge.offline.logs.log import Extent, Log
-from rlgauge.policies.choosing import choice_sizes
-from rlgauge.policies.fit import outline
-from rlgauge.policies.loaded import LoadedPolicy
+from rlgauge.policies.networks.spaces import outline
+from rlgauge.policies.protocol import LoadedPolicy
+from rlgauge.policies.running.choosing import choice_sizes
 from rlgauge.results.trajectories import read_space
 
 
@@ -118,10 +119,9 @@ def _actions(log: Log, policy: LoadedPolicy, observation: Space) -> Space:
 
 def _width(policy: LoadedPolicy, observation: Space) -> int | None:
     """Returns how many logits a bare network has: the log may never take its last action."""
-    if "outputs" in policy.uses:
-        with suppress(InputError, AttributeError):
-            built: Any = policy.agent.build(Spaces(observation, None))
-            return size if (size := getattr(built, "policy", built).outputs) > 1 else None
+    with suppress(InputError):
+        size = policy.agent.fit(FitContext(Spaces(observation, None))).output_size
+        return size if size and size > 1 else None
     return None
 
 

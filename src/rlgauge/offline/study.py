@@ -22,7 +22,7 @@ from rlgauge.offline.logs.log import Log
 from rlgauge.offline.spaces import in_spaces
 from rlgauge.offline.sums import Sums
 from rlgauge.offline.values import Array, GivenQ
-from rlgauge.policies.likelihood import Opinion
+from rlgauge.policies.running.likelihood import Opinion
 
 WEIGHTED, ROBUST = ("is", "wis", "pdis", "wpdis"), ("dr", "wdr")
 #: Above this many actions a regression has too many features.

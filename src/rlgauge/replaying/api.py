@@ -8,16 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from rlgauge.core.errors import EpisodeError, InputError, require
+from rlgauge.core.errors import InputError, require
 from rlgauge.core.global_state import preserved_random_state
-from rlgauge.core.identity import plain
-from rlgauge.core.parcel import Parcel
 from rlgauge.core.paths import user_path
-from rlgauge.core.records import Row, RunWarning
+from rlgauge.core.records import RunWarning
 from rlgauge.core.text import listing
-from rlgauge.executors.in_process import InProcessExecutor
 from rlgauge.replaying.picking import Pick, pick, video_stem
 from rlgauge.replaying.rebuilding import rebuilt, suite_of
 from rlgauge.replaying.results import Replay, Replayed
@@ -25,15 +20,11 @@ from rlgauge.replaying.video import SOFTWARE_RENDERING, without_a_display, write
 from rlgauge.replaying.witness import Witness
 from rlgauge.results.folder import write_file
 from rlgauge.results.results import Results, as_results
-from rlgauge.results.rows import columns_of, table_of
-from rlgauge.runner.driver import Driver
 from rlgauge.runner.plan import Plan, make_plan
+from rlgauge.runner.rerunning import differences_of, run_again
 from rlgauge.runner.resume import changed_parts, software_news
-from rlgauge.runner.scheduler import Scheduler
-from rlgauge.runner.stopping import FailureWatch
 from rlgauge.suite.fields import with_options
 from rlgauge.suite.replay import VIDEO_KINDS, ReplayOptions
-from rlgauge.suite.starts import Starts
 
 
 @with_options(ReplayOptions)
@@ -88,7 +79,9 @@ class _Player:
     def _replayed(self, one: Pick, witness: Witness, is_beside_others: bool) -> Replayed:
         options, (cell, stored) = self._options, one
         bare, drawing = self._plans_of(one)
-        row = _run(drawing, stored, witness if options.video or options.trace else None)
+        row = run_again(
+            drawing, drawing.cells[0], stored, witness if options.video or options.trace else None
+        )
         if witness.fault and "is not installed" in witness.fault:
             raise InputError(f"{cell.condition} cannot be drawn: {witness.fault}")
         if witness.fault:
@@ -98,8 +91,10 @@ class _Player:
                 + SOFTWARE_RENDERING
                 * ("mujoco" in drawing.manifest.packages)
             )
-        if differences := _differences(stored, row):
-            is_drawing = drawing is not bare and not _differences(stored, _run(bare, stored, None))
+        if differences := differences_of(stored, row):
+            is_drawing = drawing is not bare and not differences_of(
+                stored, run_again(bare, bare.cells[0], stored)
+            )
             causes = ["drawing changes this environment's episodes"] if is_drawing else []
             self.warnings.append(_mismatch(causes or list(self._causes(one, bare))))
         trace = None
@@ -159,36 +154,6 @@ class _Player:
     def _apart(self, path: Path, group: list[Pick], has_several: bool) -> Path:
         own = video_stem(self._manifest, group).name
         return path.with_stem(f"{path.stem}-{own}") if has_several else path
-
-
-def _run(plan: Plan, stored: dict[str, Any], witness: Witness | None) -> Row:
-    """Runs one episode under its own number, on which its row in a fixed batch depends."""
-    number, rows = stored["episode"], list[Row]()
-    own = np.array(stored["seed"], np.int64), np.array(stored["reset_options"], object)
-    starts = Starts(np.broadcast_to(own[0], number + 1), np.broadcast_to(own[1], number + 1))
-    cell = replace(plan.cells[0], starts=starts, numbers=range(number, number + 1))
-    condition = replace(plan.conditions[0].condition, observer=witness)
-    plan = replace(
-        plan, cells=[cell], conditions=[replace(plan.conditions[0], parcel=Parcel(condition))]
-    )
-    driver = Driver(plan, FailureWatch(plan, ()), lambda _, new: rows.extend(new), lambda _: None)
-    with closing(InProcessExecutor()) as executor, suppress(EpisodeError):
-        driver.run(executor, Scheduler(plan, [(cell, np.array([number]))], 1))
-    return rows[0]
-
-
-def _differences(stored: dict[str, Any], row: Row) -> dict[str, list[Any]]:
-    (new,) = table_of([columns_of([row])]).to_pylist()
-    # By their spelling, which tells every two floats apart and lets NaN equal itself.
-    return {
-        name: plain([stored.get(name), value])
-        for name, value in new.items()
-        if name != "agents" and repr(stored.get(name)) != repr(value)
-    } | ({"agents": plain([_seats(stored), _seats(new)])} if _seats(stored) != _seats(new) else {})
-
-
-def _seats(row: dict[str, Any]) -> list[Any]:
-    return [[s["agent"], s["episode_return"], s["length"]] for s in row["agents"] or ()]
 
 
 def _mismatch(causes: list[str]) -> RunWarning:

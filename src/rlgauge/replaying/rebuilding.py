@@ -6,26 +6,24 @@ from typing import Any
 
 from rlgauge.core.errors import InputError
 from rlgauge.core.identity import is_in_memory
+from rlgauge.core.recipes import is_lost, restored
 from rlgauge.core.references import is_reference
 from rlgauge.core.text import shorten
+from rlgauge.policies.stored_options import KEYS, code_in
 from rlgauge.results.manifest import CellRecord, Manifest
-from rlgauge.runner.recipes import restored
 from rlgauge.suite.replay import ReplayOptions
-from rlgauge.suite.specs import Suite
+from rlgauge.suite.specs import PolicySpec, Suite
 from rlgauge.training.keeping import Shelf
+from rlgauge.training.saving import kept_recipe
 
-_POLICY_KEYS = (
-    *("source", "wrappers", "normalizer", "side_files", "actions", "frame_stack", "masks"),
-    *("outputs", "device", "batch_width", "evaluated"),
-)
+_POLICY_KEYS = ("source", "evaluated", *KEYS.values())
 _CONDITION_KEYS = (
     *("env", "env_kwargs", "wrappers", "perturb", "reset_options", "max_steps", "reuse_envs"),
     *("batch_width", "gamma", "success_key", "metrics"),
 )
 _BUILT_IN_ENVS = ("envpool:", "gymnax:", "brax:", "playground:", "pettingzoo:")
-_OWN_WRAPPERS = ("rlgauge.wrappers:", "rlgauge.wrappers.common:", "rlgauge.wrappers.atari:")
 #: By the recipe's key, the option that stands in for it.
-_POLICY_OPTIONS = {"source": "source", "wrappers": "policy_wrappers", "normalizer": "normalizer"}
+_POLICY_OPTIONS = {"source": "source"} | {key: name for name, key in KEYS.items()}
 _CONDITION_OPTIONS = {key: key for key in ("env", "env_kwargs", "wrappers", "reset_options")}
 
 
@@ -37,8 +35,9 @@ def rebuilt(
     policy = _known(manifest.policies[cell.policy].recipe, _POLICY_KEYS)
     condition = _known(manifest.conditions[cell.condition].recipe, _CONDITION_KEYS)
     if folder and (kept := Shelf(folder, 0).path(cell.policy)):
-        normalizer = next(kept.parent.glob("*_vecnormalize.pkl"), None)
-        policy |= {"source": str(kept), "normalizer": normalizer, "side_files": None}
+        policy = policy if options.source is not None else kept_recipe(kept, policy)
+    if isinstance(spec := options.source, PolicySpec):
+        options = options.model_copy(update=spec.given_options() | {"source": spec.source})
     metrics = condition.get("metrics")
     condition["metrics"] = {  # They change no step, so the episode can do without them.
         name: metric
@@ -82,7 +81,7 @@ def _is_reducer(metric: Any) -> bool:
 
 
 def _restored(value: Any, key: str, option: str, name: str, trust: bool) -> Any:
-    if is_in_memory(value) or any({"array", "sha256"} == set(part) for part in _mappings(value)):
+    if is_lost(value):
         raise InputError(
             f"The {key} of {name} lived only in memory, so the run folder cannot make it again. "
             f"Give it as `{option}`: the object itself, or on the command line a file or "
@@ -98,10 +97,8 @@ def _restored(value: Any, key: str, option: str, name: str, trust: bool) -> Any:
 
 def _code_in(value: Any, key: str) -> Iterator[str]:
     """Yields what would be imported. Anything of an unexpected form counts as code."""
-    if key == "wrappers":
-        for item in value if isinstance(value, list) else [value]:
-            names = map(str, item) if isinstance(item, dict) else [str(item)]
-            yield from (n for n in names if not _is_own_wrapper(n))
+    if key in _POLICY_OPTIONS and key != "source":  # A condition's wrappers go by the same key.
+        yield from code_in(_POLICY_OPTIONS[key], value)
     elif key == "env":
         is_id = isinstance(value, str) and (":" not in value or value.startswith(_BUILT_IN_ENVS))
         yield from [] if is_id else [str(value)]
@@ -111,16 +108,3 @@ def _code_in(value: Any, key: str) -> Iterator[str]:
             yield from (code for part, own in parts for code in _code_in(own, part))
     elif key == "source" and (not isinstance(value, str) or is_reference(value) or "://" in value):
         yield str(value)
-
-
-def _is_own_wrapper(name: str) -> bool:
-    return name.startswith(_OWN_WRAPPERS) and name.partition(":")[2].partition("(")[0].isalnum()
-
-
-def _mappings(value: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(value, dict):
-        yield value
-    for item in (
-        value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    ):
-        yield from _mappings(item)

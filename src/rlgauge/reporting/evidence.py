@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rlgauge.core.identity import is_in_memory
+from rlgauge.core.recipes import restored
 from rlgauge.core.text import one_line, shorten
 from rlgauge.replaying.picking import VIDEOS, Pick, extremes, video_stem
 from rlgauge.replaying.rebuilding import names_code
@@ -18,7 +19,6 @@ from rlgauge.reporting.blocks import Code, Figure, Section, table
 from rlgauge.reporting.material import Material
 from rlgauge.results.manifest import Manifest
 from rlgauge.results.rows import is_null
-from rlgauge.runner.recipes import restored
 
 _WORST, _MOST_CAUSES, _MOST_LISTED = 8, 50, 200
 #: All the videos in a page, before base64 makes them a third larger.

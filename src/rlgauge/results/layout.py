@@ -30,7 +30,7 @@ from rlgauge.results.text import (
 DETAILED_CELLS = 12
 #: Past this many, a matrix of several policies and conditions is shown as one.
 _LISTED_CELLS = 40
-_LISTED_AGENTS = 8
+_LISTED_AGENTS = _LISTED_READINGS = 8
 
 
 def render(
@@ -205,12 +205,9 @@ def notes(manifest: Manifest, summaries: Sequence[Summary], detailed: bool) -> l
     lines = ["* Incomplete: episodes have failed or not run."] * any(
         s.incomplete for s in summaries
     )
-    sampled = [name for name, policy in manifest.policies.items() if policy.actions == "sampled"]
-    actions = "Actions were sampled." if sampled else "Actions were greedy."
-    if 0 < len(sampled) < len(manifest.policies):
-        actions = f"Actions were sampled for {listing(sampled)}, and greedy for the others."
     took = f" in {duration(manifest.seconds)}" if manifest.seconds else ""
-    lines.append(f"{counted(sum(s.episodes for s in summaries), 'episode')}{took}. {actions}")
+    lines.append(f"{counted(sum(s.episodes for s in summaries), 'episode')}{took}.")
+    lines += reading_lines(manifest, None if detailed else _LISTED_READINGS)
     for protocol in dict.fromkeys(spell_arguments(s.protocol) for s in summaries if s.protocol):
         under = [s.policy for s in summaries if spell_arguments(s.protocol) == protocol]
         whose = f" of {listing(list(dict.fromkeys(under)))}" * (len(under) < len(summaries))
@@ -233,6 +230,17 @@ def notes(manifest: Manifest, summaries: Sequence[Summary], detailed: bool) -> l
     if not detailed:
         lines.append("The rest is in the JSON, and is printed with --full.")
     return lines
+
+
+def reading_lines(manifest: Manifest, most: int | None = None) -> list[str]:
+    """Returns a line on how each policy was called. Policies that were called alike share one."""
+    names: dict[str, dict[str, None]] = {}
+    for name, record in manifest.policies.items():
+        for own, policy in (record.members or {name: record}).items():
+            # A folder may be older than these lines.
+            names.setdefault(policy.reading or f"actions are {policy.actions}.", {})[own] = None
+    lines = [one_line(f"{listing(list(group))}: {line}") for line, group in names.items()]
+    return lines[:most]
 
 
 def _metric_row(name: str, value: Estimate) -> list[str]:

@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from rlgauge.core.records import CellKey, Reproducibility, RunWarning
+from rlgauge.core.records import ActionMode, CellKey, Reproducibility, RunWarning
 from rlgauge.results.estimates import Winner
 
 FORMAT_VERSION = 1
@@ -31,7 +31,8 @@ class PolicyRecord(_Record):
     recipe: dict[str, Any] = {}
     side_files: dict[str, str] = {}
     wrappers: list[str] = []
-    actions: Literal["greedy", "sampled"]
+    reading: str = ""
+    actions: ActionMode
     device: str = "cpu"
     batch_width: int | None = None
     reproducibility: Reproducibility

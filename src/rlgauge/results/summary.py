@@ -45,7 +45,7 @@ class Summary:
         success_at_end_rate: The share that reported it on their last step.
         estimates: Means with intervals for "length", "discounted_return" and each metric column.
         seconds: The working time of the episodes, summed over the workers.
-        actions: "greedy" or "sampled".
+        actions: "greedy", "sampled", or "own" for code that was not seen to be either.
         reproducibility: The weaker of the policy's and the condition's marks.
         protocol: For Atari, "sticky_actions", "frame_skip" and "noop_max".
         seats: In a game, the name of each agent's policy.

@@ -26,7 +26,7 @@ from rlgauge.environments.sources import Created, find_source
 from rlgauge.environments.task import Task, open_task
 from rlgauge.environments.vectors.pools import Pool
 from rlgauge.metrics.measures import Measures
-from rlgauge.policies.loaded import TrainingEnv
+from rlgauge.policies.protocol import TrainingEnv
 from rlgauge.results.manifest import ConditionRecord
 from rlgauge.runner.recipes import condition_recipe
 from rlgauge.runner.recording import recording_facts
@@ -73,9 +73,17 @@ class ConditionPlanner:
         suite: The suite.
         measures: What is measured on all of them.
         trained_on: What the checkpoints name, for conditions that name no environment.
+        time_limit: The one that all of those were trained under, if there is such.
     """
 
-    def __init__(self, suite: Suite, measures: Measures, trained_on: Sequence[TrainingEnv]) -> None:
+    def __init__(
+        self,
+        suite: Suite,
+        measures: Measures,
+        trained_on: Sequence[TrainingEnv],
+        time_limit: int | None,
+    ) -> None:
+        self._time_limit = time_limit
         self._suite = suite
         self._measures = measures
         self._trained_on = trained_on
@@ -93,6 +101,7 @@ class ConditionPlanner:
         given, kwargs = spec.env, spec.kwargs
         if given is None:
             named = _common_env(self._trained_on)
+            spec = spec.model_copy(update={"max_steps": spec.max_steps or self._time_limit})
             given, kwargs = named.id, {**named.kwargs, **kwargs}
             if named.creator:
                 given = Created(named.creator, named.id, sha256=named.sha256)

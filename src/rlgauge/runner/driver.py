@@ -105,12 +105,10 @@ class Driver:
         conditions = {position: self.plan.conditions[position] for position in assignment.cells}
         if (first := conditions[cell.condition]).is_compiled:
             episodes = list(assignment.episodes)
-            return CompiledJob(
-                cell.key, policy.parcel, first.parcel, episodes, assignment.traceable
-            )
+            return CompiledJob(cell.key, cell.agent, first.parcel, episodes, assignment.traceable)
         return RolloutJob(
             key=(cell.key.policy, cell.spaces_key),
-            agent=policy.parcel,
+            agent=cell.agent,
             spaces=cell.spaces,
             conditions={at: (plan.record.hash, plan.parcel) for at, plan in conditions.items()},
             episodes=list(assignment.episodes),
@@ -118,7 +116,9 @@ class Driver:
             foreign_adapter=policy.loaded.foreign_adapter,
             retry=self._retry,
             traceable=assignment.traceable,
-            annotation=annotation_of(policy.loaded) if self.plan.options.record else None,
+            annotation=annotation_of(policy.loaded, cell.fitted)
+            if self.plan.options.record
+            else None,
         )
 
     def _receive(self, assignment: Assignment, report: Report, crashed: bool = False) -> None:

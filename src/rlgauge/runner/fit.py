@@ -1,18 +1,24 @@
 """Tries a policy against a condition, before any episode runs."""
 
+import functools
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
+import numpy as np
 
+from rlgauge.core.agents import Agent, FitContext, Fitted, Sampler
 from rlgauge.core.errors import InputError, describe
+from rlgauge.core.parcel import Parcel
 from rlgauge.core.protocols import Env, Spaces
 from rlgauge.core.records import RunWarning
 from rlgauge.core.references import spell_arguments
 from rlgauge.core.structures import spaces_key
 from rlgauge.engines.lineups import Lineup
+from rlgauge.engines.sampling import Samples, sample_episodes
 from rlgauge.environments.compiled import CompiledEnv
-from rlgauge.environments.inspection import protocol_of
+from rlgauge.environments.inspection import every_layer, protocol_of
 from rlgauge.runner.condition_plans import ConditionPlan
 from rlgauge.runner.policy_plans import PolicyPlan
 from rlgauge.runner.recording import require_recordable
@@ -24,12 +30,18 @@ class Fit:
 
     Attributes:
         spaces: What it sees and acts in.
+        key: Equal for the conditions that one running policy can serve together.
+        fitted: Its agent, and what that declares.
+        parcel: The agent, for jobs to carry.
         doubts: Clauses about it.
         protocol: The Atari settings under which it plays.
         seats: In a game, the name of each agent's policy.
     """
 
     spaces: Spaces
+    key: Hashable
+    fitted: Fitted
+    parcel: Parcel[Agent]
     doubts: list[RunWarning]
     protocol: dict[str, Any]
     seats: dict[str, str]
@@ -61,11 +73,16 @@ def try_fit(policy: PolicyPlan, condition: ConditionPlan, probe: Env) -> Fit:
     finally:
         if env is not probe:
             task.close(env)
-    # The spaces only outline a JAX environment's observations, and tracing sees the real ones.
-    is_traced = task.kind == "jax" and policy.loaded.identity.get("kind") == "jax"
-    if (key := spaces_key(spaces)) not in policy.doubts and not is_traced:
-        policy.doubts[key] = agent.check(spaces)
-    doubts = list(policy.doubts.get(key, ()))
+    layers = every_layer(probe) + (every_layer(task.view(probe)) if task.kind == "vector" else [])
+    key = spaces_key(spaces), tuple(type(layer).__name__ for layer in layers), task.kind
+    if key not in policy.fitted:
+        is_compiled = condition.is_compiled
+        sampler = None if is_compiled else _sampler(agent, condition, spaces)
+        fitted = agent.fit(FitContext(spaces, sampler, layers, has_exact_spaces=not is_compiled))
+        policy.fitted[key] = fitted, Parcel(fitted.agent)
+    fitted, parcel = policy.fitted[key]
+    agent, doubts = fitted.agent, list(fitted.doubts)
+    _require_time_limit(policy.loaded.max_steps, condition)
     if isinstance(probe, CompiledEnv):
         from rlgauge.engines.jax.chunks import CompiledRollout
 
@@ -75,9 +92,27 @@ def try_fit(policy: PolicyPlan, condition: ConditionPlan, probe: Env) -> Fit:
         clause = f"it was trained with the constructor arguments {spell_arguments(lacking)}"
         doubts.append(RunWarning("env-differs", clause))
     if (facts := condition.condition.recording) is not None:
-        require_recordable(policy.loaded, facts)
+        require_recordable(policy.loaded, fitted, facts)
     seats = {}
     if isinstance(agent, Lineup):
         names = list(policy.record.members)
         seats = {str(a): names[at] for a, at in agent.assign(list(probe.action_space)).items()}  # type: ignore[call-overload]
-    return Fit(spaces, doubts, protocol, seats)
+    return Fit(spaces, key, fitted, parcel, doubts, protocol, seats)
+
+
+def _sampler(agent: Agent, condition: ConditionPlan, spaces: Spaces) -> Sampler:
+    @functools.cache
+    def of_all_seats(count: int, steps: int) -> Samples:
+        options = condition.starts.options_at(np.arange(count) % len(condition.starts))
+        return sample_episodes(agent, condition.condition, spaces, options, steps)
+
+    return lambda count, steps, seat: of_all_seats(count, steps).get(seat, [])
+
+
+def _require_time_limit(trained: int | None, condition: ConditionPlan) -> None:
+    limit = condition.record.step_limit
+    if trained and trained < limit and not condition.record.identity["max_steps"]:
+        raise InputError(
+            f"Its config.yml has a TimeLimit of {trained:,} steps, and episodes here last up to "
+            f"{limit:,}. Set `max_steps` to the one that you mean."
+        )

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from rlgauge.core.agents import Agent
 from rlgauge.core.errors import InputError, describe
 from rlgauge.core.parcel import Parcel
-from rlgauge.core.protocols import Agent, Policy, Spaces
+from rlgauge.core.protocols import Policy, Spaces
 from rlgauge.core.records import CellKey, Episode, Report, Row
 from rlgauge.engines.condition import Condition
 from rlgauge.engines.instances import Instances
 from rlgauge.engines.isolation import run_episodes
 from rlgauge.engines.lanes import Rollout
 from rlgauge.executors.workspace import Workspace
-from rlgauge.policies.agents import entered
+from rlgauge.policies.running.agents import entered
 
 #: How many loaded policies and conditions a worker keeps.
 KEPT_POLICIES, KEPT_CONDITIONS = 4, 64

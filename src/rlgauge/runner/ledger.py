@@ -18,6 +18,7 @@ from rlgauge.results.rows import RowStore, columns_of, is_null, numbers
 from rlgauge.results.summary import reported
 from rlgauge.results.text import spelled_estimate
 from rlgauge.runner.plan import Cell, Plan
+from rlgauge.runner.rerunning import misread_policies
 from rlgauge.runner.resume import resume
 
 
@@ -43,6 +44,7 @@ class Ledger:
         self.manifest: Manifest | None = None
         self.has_grown = False
         self._recorded: list[Cell] = []
+        self._misread: frozenset[str] = frozenset()
         try:
             if folder and holds_run(folder):
                 self.manifest, self._store = read_folder(folder)
@@ -55,12 +57,17 @@ class Ledger:
         if self.manifest and self._writer and not plan.options.replace:
             resume(self.manifest, self._store.copy(), plan, self._writer.folder)
 
+    def verify(self, plan: Plan) -> None:
+        """Runs stored episodes again where a policy may be read otherwise than it was for them."""
+        if self.manifest:
+            self._misread = misread_policies(self.manifest, self._store, plan)
+
     def begin(self, plan: Plan) -> None:
         """Adds a plan to what it holds. The methods below are about the latest plan."""
         manifest, writer = plan.manifest, self._writer
         if self.manifest:
             resumption = resume(
-                self.manifest, self._store, plan, writer.folder if writer else Path()
+                self.manifest, self._store, plan, writer.folder if writer else Path(), self._misread
             )
             manifest = resumption.manifest
             # First, so that a crash cannot leave old rows under new seeds.

@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rlgauge.core.errors import InputError
+from rlgauge.core.errors import InputError, holds_tensors
 from rlgauge.core.identity import identify
-from rlgauge.core.parcel import Parcel
 from rlgauge.engines.lineups import AWAY, HOME, Lineup, matching
-from rlgauge.policies.loaded import LoadedPolicy
+from rlgauge.policies.protocol import LoadedPolicy
 from rlgauge.results.manifest import PolicyRecord
 from rlgauge.results.summary import weakest
 from rlgauge.runner.names import distinct_names
@@ -28,17 +27,14 @@ class Seating:
 
 def members_of(spec: PolicySpec) -> list[tuple[str | None, PolicySpec]]:
     """Returns the seats and the policies of an entry. They inherit its settings."""
-    if not isinstance(spec.source, Mapping):
+    if not isinstance(spec.source, Mapping) or holds_tensors(spec.source):
         return [(None, spec)]
-    shared = {
-        key: getattr(spec, key) for key in spec.model_fields_set - {"source", "name", "evaluated"}
-    }
+    shared = {k: v for k, v in spec.given().items() if k not in ("source", "name", "evaluated")}
     members: list[tuple[str | None, PolicySpec]] = []
     for seat, given in spec.source.items():
-        if isinstance(given, PolicySpec):
-            given = {key: getattr(given, key) for key in given.model_fields_set}
-        own = given if isinstance(given, Mapping) else {"source": given}
-        members.append((str(seat), PolicySpec(**{**shared, **own})))
+        if not isinstance(given, PolicySpec):
+            given = PolicySpec(**given) if isinstance(given, Mapping) else PolicySpec(given)
+        members.append((str(seat), PolicySpec(**shared | given.given())))
     return members
 
 
@@ -124,14 +120,13 @@ def _plan(
         warnings=[warning for r in records.values() for warning in r.warnings],
         **{k: getattr(first.record, k) for k in ("algorithm", "run", "step") if is_alone},
     )
-    uses = frozenset().union(*(plan.loaded.uses for plan in members.values()))
     normalizers = tuple(n for plan in members.values() for n in plan.loaded.normalizers)
     loaded = LoadedPolicy(
         agent,
         identity,
-        uses=uses,
+        uses=frozenset().union(*(plan.loaded.uses for plan in members.values())),
         normalizers=normalizers,
         env=first.loaded.env if is_alone else None,
     )
     names = [name] if name else [" vs ".join(labels), record.source]
-    return PolicyPlan(first.location, names, names, loaded, Parcel(agent), record)
+    return PolicyPlan(first.location, names, names, loaded, record)

@@ -78,8 +78,9 @@ def require_portable(plan: "Plan") -> None:
             "The environment is one instance (or a factory that always returns the same one), "
             f"which workers cannot share. Give its id or a factory of new ones, or {_IN_PROCESS}."
         )
-    names = [*plan.manifest.policies, *plan.manifest.conditions]
-    packs = [p.parcel.pack for p in plan.policies] + [c.parcel.pack for c in plan.conditions]
+    policies = list(plan.manifest.policies)
+    names = [*(policies[cell.policy] for cell in plan.cells), *plan.manifest.conditions]
+    packs = [cell.agent.pack for cell in plan.cells] + [c.parcel.pack for c in plan.conditions]
     for name, pack in zip(names, packs, strict=True):
         try:
             pack()

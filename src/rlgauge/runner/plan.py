@@ -2,24 +2,31 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from rlgauge.core.agents import Agent, Fitted
 from rlgauge.core.errors import InputError
 from rlgauge.core.identity import Identifier, plain
+from rlgauge.core.parcel import Parcel
 from rlgauge.core.protocols import Env, Spaces
 from rlgauge.core.records import CellKey, RunWarning
-from rlgauge.core.structures import spaces_key
 from rlgauge.core.text import listing
 from rlgauge.environments.games import Game
 from rlgauge.metrics.measures import read_measures
-from rlgauge.policies.loading import find_policies
+from rlgauge.policies.sources import find_policies
 from rlgauge.results.manifest import CellRecord, Manifest
 from rlgauge.runner.condition_plans import ConditionPlan, ConditionPlanner
 from rlgauge.runner.deciding import check_decisions
 from rlgauge.runner.fit import Fit, try_fit
 from rlgauge.runner.lineup_plans import Seating, line_up, members_of
 from rlgauge.runner.names import distinct_names
-from rlgauge.runner.policy_plans import PolicyPlan, plan_policy, unused_options
+from rlgauge.runner.policy_plans import (
+    PolicyPlan,
+    fitted_record,
+    plan_policy,
+    require_clear_preprocessing,
+    unused_options,
+)
 from rlgauge.runner.recording import recording_doubts
 from rlgauge.runner.software import machine, package_versions
 from rlgauge.suite import expansion
@@ -39,6 +46,8 @@ class Cell:
         key: What its rows are stored under.
         spaces: What the policy meets there.
         spaces_key: Equal for cells that one running policy can serve together.
+        fitted: The policy as it was fitted to the condition.
+        agent: Its agent, for jobs to carry.
         starts: Those of all the condition's episodes.
         numbers: The episodes that this run is to do: all, or a shard's.
     """
@@ -48,6 +57,8 @@ class Cell:
     key: CellKey
     spaces: Spaces
     spaces_key: Hashable
+    fitted: Fitted
+    agent: Parcel[Agent]
     starts: Starts
     numbers: range
 
@@ -130,6 +141,10 @@ def make_plan(suite: Suite) -> Plan:
     condition_names = _names(conditions, "conditions", faults)
     _check_episodes(len(policies) * sum(len(plan.starts) for plan in conditions), faults)
     faults.report()
+    policies = [
+        replace(p, record=fitted_record(p.record, [fitted for fitted, _ in p.fitted.values()]))
+        for p in policies
+    ]
 
     shard, shards = suite.shard_of
     cells: dict[CellKey, Cell] = {}
@@ -142,9 +157,13 @@ def make_plan(suite: Suite) -> Plan:
         first = (shard + int(key.policy, 16) + int(key.condition, 16)) % shards
         numbers = range(first, len(starts), shards)
         if key not in cells or len(starts) > len(cells[key].starts):
-            cells[key] = Cell(row, column, key, fit.spaces, spaces_key(fit.spaces), starts, numbers)
+            cells[key] = Cell(
+                row, column, key, fit.spaces, fit.key, fit.fitted, fit.parcel, starts, numbers
+            )
         policy, condition = policy_names[row], condition_names[column]
-        doubts = fit.doubts + (recording_doubts(policies[row].loaded) if suite.record else [])
+        doubts = fit.doubts + (
+            recording_doubts(policies[row].loaded, fit.fitted) if suite.record else []
+        )
         records.append(
             CellRecord(
                 policy=policy,
@@ -170,7 +189,12 @@ def make_plan(suite: Suite) -> Plan:
         ),
         packages=package_versions(module for c in conditions for module in c.modules),
         machine=machine(),
-        warnings=list(unused_options(suite, policies, any(c.is_compiled for c in conditions))),
+        warnings=list(
+            unused_options(
+                [seating.plan for seating in roster.seatings],
+                any(c.is_compiled for c in conditions),
+            )
+        ),
     )
     check_decisions(suite, manifest)
     return Plan(suite, policies, conditions, list(cells.values()), manifest)
@@ -190,6 +214,8 @@ def _load_policies(suite: Suite, faults: _Faults) -> list[Seating]:
     for where, entry, seat, spec, name in wanted:
         with faults.at(where):
             seatings.append(Seating(plan_policy(spec, name, where, suite, identifier), entry, seat))
+    with faults.at(()):
+        require_clear_preprocessing([seating.plan for seating in seatings])
     return seatings
 
 
@@ -201,7 +227,10 @@ def _plan_conditions(
     measures = read_measures(suite.gamma, [], None)
     with faults.at(("metrics",)):
         measures = read_measures(suite.gamma, suite.metrics, suite.success_key)
-    planner = ConditionPlanner(suite, measures, trained_on)
+    limits = {s.plan.loaded.max_steps for s in roster.seatings if s.plan.loaded.env}
+    planner = ConditionPlanner(
+        suite, measures, trained_on, limits.pop() if len(limits) == 1 else None
+    )
     conditions: list[ConditionPlan] = []
     fits: _Fits = {}
     for position, entry in enumerate(suite.conditions):

@@ -1,50 +1,50 @@
 """The policies of a suite: loaded, named and identified."""
 
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from rlgauge.core.identity import Identifier
+from rlgauge.core.agents import Agent, Fitted
+from rlgauge.core.errors import InputError
+from rlgauge.core.identity import Identifier, identify
 from rlgauge.core.parcel import Parcel
-from rlgauge.core.protocols import Agent
 from rlgauge.core.records import RunWarning
 from rlgauge.core.references import reference
-from rlgauge.policies.loaded import LoadedPolicy
-from rlgauge.policies.loading import load_policy
+from rlgauge.core.text import listing
+from rlgauge.policies.protocol import LoadedPolicy
+from rlgauge.policies.registry import load_policy
 from rlgauge.results.manifest import PolicyRecord
+from rlgauge.results.summary import weakest
 from rlgauge.runner.names import path_names
 from rlgauge.runner.recipes import policy_recipe
 from rlgauge.suite.fields import Location
 from rlgauge.suite.options import SharedOptions
 from rlgauge.suite.specs import PolicySpec
 
-_FOR_SOME_POLICIES = ("normalizer", "side_files", "frame_stack", "outputs", "device", "batch_width")
-_INHERITED = (
-    *("actions", "normalizer", "side_files", "frame_stack", "masks", "outputs"),
-    *("device", "batch_width", "version"),
-)
+#: Left to an adapter, these would be applied twice to code that sees to them itself.
+_PREPROCESSING = ("normalizer", "frame_stack")
 
 
 @dataclass(frozen=True)
 class PolicyPlan:
-    """A policy that is ready to run.
+    """A policy that is loaded.
 
     Attributes:
         location: Where the suite names it.
         names: What it may be called, in order of preference.
         own_names: The same, if the user had not named it.
         loaded: The policy.
-        parcel: Its agent, for jobs to carry.
-        record: What the run folder says about it.
-        doubts: What its agent has said about each pair of spaces, since asking may be costly.
+        record: What the run folder says about it, before it has met an environment.
+        inherited: The options that it has from the run rather than of its own.
+        fitted: Its agent for each kind of environment that it has met, since fitting may be costly.
     """
 
     location: Location
     names: list[str]
     own_names: list[str]
     loaded: LoadedPolicy
-    parcel: Parcel[Agent]
     record: PolicyRecord
-    doubts: dict[Hashable, list[RunWarning]] = field(default_factory=dict)
+    inherited: frozenset[str] = frozenset()
+    fitted: dict[Hashable, tuple[Fitted, Parcel[Agent]]] = field(default_factory=dict)
 
 
 def plan_policy(
@@ -55,24 +55,21 @@ def plan_policy(
     identifier: Identifier,
 ) -> PolicyPlan:
     """Loads a policy, with the suite's defaults. A pattern gives `name`."""
-    defaults = {key: getattr(suite, key) for key in _INHERITED} | {
-        "wrappers": suite.policy_wrappers
-    }
-    spec = spec.model_copy(update={k: v for k, v in defaults.items() if getattr(spec, k) is None})
-    loaded = load_policy(spec, suite.trust)
-    known = loaded.reproducibility
+    loaded = load_policy(spec.source, spec.over(suite), suite.trust)
+    known, options = loaded.reproducibility, loaded.options
     if known == "reproducible" and (loaded.foreign_adapter or loaded.device != "cpu"):
         known = "unverified"
     code = None if loaded.path else loaded.source
-    wrappers = [str(reference(wrapper)) for wrapper in spec.wrappers or ()]
+    wrappers = [str(reference(wrapper)) for wrapper in options.policy_wrappers]
+    version = suite.version if spec.version is None else spec.version
     record = PolicyRecord(
-        hash=identifier(loaded.identity, spec.version, spec.name, (code, *wrappers)),
+        hash=identifier(loaded.identity, version, spec.name, (code, *wrappers)),
         identity=dict(loaded.identity),
         source=loaded.source,
-        recipe=policy_recipe(spec, loaded),
+        recipe=policy_recipe(spec.source, loaded),
         side_files=dict(loaded.files),
         wrappers=wrappers,
-        actions=spec.actions or "greedy",
+        actions=options.actions,
         device=loaded.device,
         batch_width=loaded.width if "batch_width" in loaded.uses else None,
         reproducibility=known,
@@ -82,23 +79,83 @@ def plan_policy(
         warnings=list(loaded.warnings),
     )
     name = name or loaded.name
-    names = [name, f"{name} ({spec.actions})"]
+    names = [name, f"{name} ({options.actions})"]
     names += path_names(loaded.path) if loaded.path else []
+    inherited = frozenset(suite.given_options().keys() - spec.given_options().keys())
     return PolicyPlan(
-        location, [spec.name] if spec.name else names, names, loaded, Parcel(loaded.agent), record
+        location, [spec.name] if spec.name else names, names, loaded, record, inherited
     )
 
 
+def fitted_record(record: PolicyRecord, fits: Sequence[Fitted]) -> PolicyRecord:
+    """Adds to a policy's record what fitting it to the run's environments has shown."""
+    members = {
+        name: fitted_record(member, [fit.members[at] for fit in fits if at in fit.members])
+        for at, (name, member) in enumerate(record.members.items())
+    }
+    found = {key: value for fit in fits for key, value in fit.identity.items() if value}
+    found = {key: value for key, value in found.items() if record.identity.get(key) is None}
+    if any(members[name].hash != member.hash for name, member in record.members.items()):
+        found["members"] = [member.hash for member in members.values()]
+    modes = {fit.actions or record.actions for fit in fits} or {record.actions}
+    modes = {member.actions for member in members.values()} or modes
+    actions = next(mode for mode in ("sampled", "own", "greedy") if mode in modes)
+    marks = [fit.reproducibility for fit in fits if fit.reproducibility]
+    marks += [member.reproducibility for member in members.values()]
+    update = {
+        "hash": identify({"hash": record.hash, **found}, None) if found else record.hash,
+        "identity": record.identity | found,
+        "reading": " Elsewhere, ".join(
+            dict.fromkeys(reading_line(fit, record) for fit in fits if fit.reading)
+        ),
+        "actions": actions,
+        "members": members,
+        "reproducibility": weakest(record.reproducibility, *marks),
+    }
+    return record.model_copy(update=update)
+
+
+def reading_line(fitted: Fitted, record: PolicyRecord) -> str:
+    """Says in one line how a policy is called."""
+    ending = {
+        "greedy": "actions are greedy",
+        "sampled": "actions are sampled",
+        "own": "it may draw at random",
+    }
+    return f"{'; '.join([*fitted.reading, ending[fitted.actions or record.actions]])}."
+
+
+def require_clear_preprocessing(policies: Collection[PolicyPlan]) -> None:
+    """Refuses a normalizer or a stack of the whole run that may be meant for only some policies."""
+    for option in _PREPROCESSING:
+        given = [
+            policy
+            for policy in policies
+            if option in policy.inherited & policy.loaded.uses
+            and getattr(policy.loaded.options, option) is not False
+            and option in policy.loaded.options.changed_options()
+        ]
+        code = [policy.names[0] for policy in given if policy.loaded.may_preprocess]
+        if code and len(code) < len(given):
+            raise InputError(
+                f"`{option}` is set for the whole run, and {listing(code)} may not expect it, as "
+                "the networks do. Give it to each policy that needs it, in a PolicySpec or in its "
+                "entry of a suite."
+            )
+
+
 def unused_options(
-    suite: SharedOptions, policies: Collection[PolicyPlan], is_compiled: bool = False
+    policies: Collection[PolicyPlan], is_compiled: bool = False
 ) -> Iterator[RunWarning]:
     """Names the options that were set for no policy. A JAX environment has a width of its own."""
-    for option in _FOR_SOME_POLICIES:
-        is_set = getattr(suite, option) not in (None, False, "auto", "cpu")
-        is_used = any(option in policy.loaded.uses for policy in policies)
-        if is_set and not (is_used or (option == "batch_width" and is_compiled)):
-            yield RunWarning(
-                "option-unused",
-                f"`{option}` applies to none of these kinds of policy, so it had no effect. A "
-                "function must see to that itself, or get a wrapper (`policy_wrappers`).",
-            )
+    used = {option for policy in policies for option in policy.loaded.uses}
+    used |= {"batch_width"} if is_compiled else set()
+    asked = (
+        item for policy in policies for item in policy.loaded.options.changed_options().items()
+    )
+    idle = (n for n, value in asked if not (value is False or (n == "device" and value == "cpu")))
+    for option in dict.fromkeys(name for name in idle if name not in used):
+        yield RunWarning(
+            "option-unused",
+            f"`{option}` applies to none of these kinds of policy, so it had no effect.",
+        )

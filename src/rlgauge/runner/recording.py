@@ -4,17 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from rlgauge.core.agents import Agent, Fitted
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Agent, Env, Spaces
+from rlgauge.core.protocols import Env, Spaces
 from rlgauge.core.records import Row, RunWarning
 from rlgauge.core.steps import Steps
 from rlgauge.environments.task import Task
-from rlgauge.policies.likelihood import Judge
-from rlgauge.policies.loaded import LoadedPolicy
+from rlgauge.policies.protocol import LoadedPolicy
+from rlgauge.policies.running.likelihood import Judge
 from rlgauge.results.trajectories import describe_space
-
-#: The kinds of policy that may draw at random, and tell no probabilities.
-_SILENT = ("callable", "policy")
 
 
 def recording_facts(task: Task, probe: Env, limit: int | None) -> dict[str, Any]:
@@ -39,15 +37,14 @@ def recording_facts(task: Task, probe: Env, limit: int | None) -> dict[str, Any]
     }
 
 
-def recording_doubts(policy: LoadedPolicy) -> list[RunWarning]:
+def recording_doubts(policy: LoadedPolicy, fitted: Fitted) -> list[RunWarning]:
     """Says why a policy's recording will be of little use to `offline`."""
-    kind = policy.identity["kind"]
-    if kind in _SILENT and not policy.likelihood:
+    if (annotation := annotation_of(policy, fitted)) is None:
         message = (
             "it tells no probabilities, so its recording has none. An estimate needs `behaviour`"
         )
         return [RunWarning("recording-lacks-probabilities", message)]
-    if kind not in ("random", *_SILENT) and policy.identity.get("actions") != "sampled":
+    if not annotation[0]:
         message = (
             "its actions are greedy, so its recording explores nothing, and says nothing about a "
             "policy that acts otherwise. Set `actions` to sampled"
@@ -108,19 +105,19 @@ class Annotator:
             record["action_logp"] = own
 
 
-def annotation_of(policy: LoadedPolicy) -> tuple[bool, Any] | None:
+def annotation_of(policy: LoadedPolicy, fitted: Fitted) -> tuple[bool, Any] | None:
     """Returns the last two arguments of a policy's `Annotator`, or None if it can have none."""
-    kind = policy.identity["kind"]
-    if kind in _SILENT:
-        return (True, policy.likelihood) if policy.likelihood else None
-    return kind == "random" or policy.identity.get("actions") == "sampled", None
+    if policy.likelihood:
+        return True, policy.likelihood
+    is_sampled = (fitted.actions or policy.options.actions) == "sampled"
+    return (is_sampled, None) if fitted.gives_distribution else None
 
 
-def require_recordable(policy: LoadedPolicy, facts: Any) -> None:
+def require_recordable(policy: LoadedPolicy, fitted: Fitted, facts: Any) -> None:
     """Refuses, before any episode runs, a policy whose probabilities cannot be worked out."""
-    if annotation := annotation_of(policy):
+    if annotation := annotation_of(policy, fitted):
         try:
-            Annotator(policy.agent, facts, *annotation)
+            Annotator(fitted.agent, facts, *annotation)
         except InputError as error:
             raise InputError(
                 "Its probabilities cannot be recorded, since its own wrappers need more than the "

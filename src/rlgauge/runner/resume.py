@@ -1,6 +1,6 @@
 """Joins a plan to what a run folder already holds, without ever mixing identities."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -43,8 +43,16 @@ class Resumption:
     discarded: bool
 
 
-def resume(stored: Manifest, store: RowStore, plan: Plan, folder: Path) -> Resumption:
+def resume(
+    stored: Manifest,
+    store: RowStore,
+    plan: Plan,
+    folder: Path,
+    misread: Collection[str] = (),
+) -> Resumption:
     """Adds a plan to a stored run. Under `replace`, rows that conflict with it leave the store.
+
+    `misread` has the hashes of policies whose stored rows are known not to be theirs.
 
     Raises:
         InputError: A name now stands for something else, and `replace` is not set.
@@ -68,6 +76,9 @@ def resume(stored: Manifest, store: RowStore, plan: Plan, folder: Path) -> Resum
         key = stored.key(cell)
         if cell.policy in changed_policies:
             name, reason = cell.policy, f"the policy NAME {changed_policies[cell.policy]}"
+        elif key.policy in misread:
+            name = cell.policy
+            reason = "the policy NAME is called otherwise than before, and its episodes differ"
         elif cell.condition in changed_conditions:
             name, reason = (
                 cell.condition,
@@ -92,7 +103,7 @@ def resume(stored: Manifest, store: RowStore, plan: Plan, folder: Path) -> Resum
         )
     needed = {*map(stored.key, kept), *map(wanted.key, wanted.cells)}
     for key in map(stored.key, stored.cells):
-        if key.condition in reseeded or key not in needed:
+        if key.condition in reseeded or key.policy in misread or key not in needed:
             store.drop(key)
     return Resumption(_joined(stored, kept, wanted, store), bool(reasons))
 

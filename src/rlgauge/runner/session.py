@@ -114,6 +114,7 @@ def run_suite(suite: Suite, early: Executor | None = None) -> Results:
         plan = make_plan(suite)
         executor = cleanup.enter_context(closing(open_executor(plan, early)))
         ledger = cleanup.enter_context(closing(Ledger(folder)))
+        ledger.verify(plan)
         session = Session(plan, ledger)
         executor.slots = max(1, min(executor.slots, session.left + fresh_count(plan)))
 

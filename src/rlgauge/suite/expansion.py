@@ -55,10 +55,8 @@ def expand_policy(spec: PolicySpec) -> list[tuple[PolicySpec, str | None]]:
     for match in sorted(matched, key=lambda match: natural_key(match[0])):
         name = match[0].split("/", fixed.count("/"))[-1].removesuffix(".zip").removesuffix(".npy")
         labels = {k: v for k, v in match.groupdict().items() if getattr(spec, k) is None}
-        settings = {**dict(spec), **labels, "source": Path(match[0])}
-        policies.append(
-            (PolicySpec(**settings | {"name": spec.name and f"{spec.name}/{name}"}), name)
-        )
+        own_name = spec.name and f"{spec.name}/{name}"
+        policies.append((spec.changed(**labels, source=Path(match[0]), name=own_name), name))
     return policies
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from rlgauge.core.errors import InputError, suggest
@@ -115,10 +116,15 @@ def with_options(model: type[Settings]) -> Callable[[F], F]:
     return decorate
 
 
+def keys_of(model: type[BaseModel]) -> dict[str, FieldInfo]:
+    """Returns the fields of some settings, by the keys that the user writes."""
+    return {field.alias or name: field for name, field in model.model_fields.items()}
+
+
 def _fault(model: type[BaseModel], detail: ErrorDetails) -> Fault:
     location = detail["loc"]
     if detail["type"] == "extra_forbidden":
-        keys = list(_model_at(model, location[:-1]).model_fields)
+        keys = list(keys_of(_model_at(model, location[:-1])))
         near = suggest(str(location[-1]), keys) or f" The keys are {', '.join(keys)}."
         return Fault(location, f"There is no such setting.{near}")
     if detail["type"] == "missing":
@@ -160,16 +166,6 @@ def _no_truth_value(value: Any) -> Any:
     return value
 
 
-def _path_or_false(value: Any) -> Any:
-    if value is False or (isinstance(value, str) and value.lower() in ("none", "false")):
-        return False
-    if isinstance(value, str | Path):
-        return user_path(value)
-    if not (value is None or hasattr(value, "normalize_obs")):
-        raise ValueError("It should be a VecNormalize, the path of its file, or False for none.")
-    return value
-
-
 def _switch(value: Any) -> Any:
     return ("on" if value else "off") if isinstance(value, bool) else value
 
@@ -195,11 +191,9 @@ Count = Annotated[int, Field(ge=1), BeforeValidator(_no_truth_value)]
 Actions = Literal["greedy", "sampled"]
 CodeList = Annotated[list[Any], BeforeValidator(as_list)]
 Keywords = Annotated[dict[str, Any], BeforeValidator(_text_keys)]
-NormalizerChoice = Annotated[Any, BeforeValidator(_path_or_false)]
 Bounds = Annotated[tuple[float, float] | None, AfterValidator(_bounds)]
 Device = Annotated[str, BeforeValidator(_device)]
 Masks = Annotated[Literal["auto", "on", "off"], BeforeValidator(_switch)]
-Meaning = Literal["auto", "actions", "logits", "probabilities"]
 Size = Annotated[int, Field(ge=1, le=1024), BeforeValidator(_no_truth_value)]
 UserPath = Annotated[Path, AfterValidator(user_path)]
 Name = Annotated[str, Field(min_length=1)]

@@ -16,6 +16,7 @@ from rlgauge.formats.yaml_files import Document, Tagged, read_yaml
 from rlgauge.suite.expansion import is_pattern
 from rlgauge.suite.fields import Fault, Location, SettingsError, list_faults
 from rlgauge.suite.overrides import overridden
+from rlgauge.suite.policy_options import Trait, options_with
 from rlgauge.suite.specs import PolicySpec, Suite
 
 _CODE_FILE = re.compile(r"([\w.-]+=)?(.+?\.py)(:.+)", re.DOTALL)
@@ -159,7 +160,8 @@ class _Anchor:
 
     def _changes(self, settings: Any) -> dict[str, Any]:
         changes: dict[str, Any] = {}
-        for key, value in settings:
+        for key in settings.model_fields_set:
+            value = getattr(settings, key)
             if isinstance(value, Path):
                 changes[key] = self.base / user_path(value)
             elif key == "source" and isinstance(value, str):
@@ -168,7 +170,7 @@ class _Anchor:
                 changes[key] = {seat: self._member(given) for seat, given in value.items()}
             elif key == "metrics" and isinstance(value, dict):
                 changes[key] = {name: self._code(item) for name, item in value.items()}
-            elif key in ("env", "wrappers", "policy_wrappers", "metrics"):
+            elif key in ("env", "wrappers", "metrics", *options_with(Trait.CODE)):
                 changes[key] = (
                     list(map(self._code, value)) if isinstance(value, list) else self._code(value)
                 )

@@ -1,7 +1,7 @@
 """The options of an evaluation.
 
-Each is declared here and nowhere else. The keywords of `evaluate`, the flags of `rlgauge run`,
-their help and the reference in the docs are all made from this class.
+Each is declared once: here, or in `PolicyOptions`. The keywords of `evaluate`, the flags of
+`rlgauge run`, their help and the reference in the docs are all made from this class.
 """
 
 import os
@@ -14,24 +14,18 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rlgauge.suite.decisions import Confidence, Gates, Reading
 from rlgauge.suite.fields import (
-    Actions,
     CodeList,
     Count,
-    Device,
     Flag,
     Keywords,
-    Masks,
-    Meaning,
     Name,
     Names,
-    NormalizerChoice,
-    Settings,
-    Size,
     UserPath,
     Whole,
     as_list,
 )
 from rlgauge.suite.perturb import Perturb
+from rlgauge.suite.policy_options import PolicyOptions
 
 DEFAULT_EPISODES = 100
 #: The most episodes in a run, over all policies and conditions.
@@ -90,35 +84,8 @@ Seeds = Annotated[
 ]
 
 
-class SharedOptions(Settings):
+class SharedOptions(PolicyOptions):
     """What rollouts and estimates from logs have in common."""
-
-    actions: Annotated[Actions, Flag(_POLICY, "greedy|sampled")] = "greedy"
-    """Take the likeliest action, or draw one from the policy's distribution."""
-
-    policy_wrappers: Annotated[CodeList, Flag(_POLICY, "CODE", "many")] = []
-    """Wrappers that the policy was trained behind, innermost first. They never change a reward."""
-
-    normalizer: Annotated[NormalizerChoice, Flag(_POLICY, "FILE|none")] = None
-    """A network's VecNormalize or its file, or `none`. By default a checkpoint's own is found."""
-
-    frame_stack: Annotated[Size | None, Flag(_POLICY, "N")] = None
-    """The frames that an SB3 checkpoint's VecFrameStack joined, if no side file says so."""
-
-    side_files: Annotated[UserPath | None, Flag(_POLICY, "DIR")] = None
-    """The folder with a checkpoint's `config.yml`, `args.yml` and normalizer, if not beside it."""
-
-    masks: Annotated[Masks, Flag(_POLICY, "auto|on|off")] = "auto"
-    """Obey action masks. Under `auto`, all do but tables and checkpoints trained without them."""
-
-    outputs: Annotated[Meaning, Flag(_POLICY, "KIND")] = "auto"
-    """What a torch module, an ONNX file or a table gives: actions, logits or probabilities."""
-
-    device: Annotated[Device, Flag(_POLICY, "DEVICE")] = "auto"
-    """cpu, cuda, cuda:1, mps or xpu. `auto` takes a GPU from a million parameters up."""
-
-    batch_width: Annotated[Size | None, Flag(_POLICY, "N")] = None
-    """The rows in each call of a network (32, or 8 if large), or the lanes of a JAX device."""
 
     trust: Annotated[bool, Flag(_POLICY, form="switch")] = False
     """Run the code in checkpoints and side files: pickles, TorchScript, custom classes."""

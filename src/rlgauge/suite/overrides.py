@@ -1,20 +1,14 @@
 """Options that hold whatever a suite says."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rlgauge.suite.options import Options
+from rlgauge.suite.policy_options import PolicyOptions
 from rlgauge.suite.specs import ConditionSpec, Suite
 
-#: For each option, the key under which a policy or a condition has its own.
-_OF_POLICIES = {"policy_wrappers": "wrappers"} | {
-    key: key
-    for key in (
-        *("actions", "normalizer", "side_files", "frame_stack", "masks", "outputs", "device"),
-        "batch_width",
-    )
-}
-_OF_CONDITIONS = {key: key for key in ("env", "wrappers", "max_steps", "starts")}
+#: The options that a condition may have for itself too.
+_OF_CONDITIONS = ("env", "wrappers", "max_steps", "starts")
 #: These are mappings, which are overridden key by key.
 _MERGED = {"env_kwargs": "kwargs", "reset_options": "reset_options"}
 
@@ -29,8 +23,8 @@ def overridden(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> Sui
     suite = Suite(**merged)  # Its mappings hold only what is forced, where anything is.
     own = Options(**{key: settings[key] for key in (*_MERGED, "perturb") if key in settings})
 
-    def cleared(keys: Mapping[str, str]) -> dict[str, Any]:
-        return {theirs: None for key, theirs in keys.items() if key in overrides}
+    def cleared(keys: Iterable[str]) -> dict[str, Any]:
+        return {key: None for key in keys if key in overrides}
 
     def forced(condition: ConditionSpec) -> ConditionSpec:
         update = cleared(_OF_CONDITIONS)
@@ -45,7 +39,7 @@ def overridden(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> Sui
 
     return suite.model_copy(
         update={
-            "policies": [p.model_copy(update=cleared(_OF_POLICIES)) for p in suite.policies],
+            "policies": [p.changed(**cleared(PolicyOptions.model_fields)) for p in suite.policies],
             "conditions": list(map(forced, suite.conditions)),
             "perturb": own.perturb.under(suite.perturb),
             **{key: getattr(own, key) | getattr(suite, key) for key in _MERGED},

@@ -13,10 +13,9 @@ from rlgauge.suite.fields import (
     Keywords,
     Name,
     Names,
-    NormalizerChoice,
-    Settings,
     Whole,
 )
+from rlgauge.suite.policy_options import PolicyOptions
 
 VIDEO_KINDS = ("mp4", "gif")
 _WHICH, _OUTPUT, _MISSING = "Episodes", "Output", "What the folder cannot make again"
@@ -31,8 +30,11 @@ def _video(value: Any) -> Any:
     return (text.lower() if text and text.lower() in VIDEO_KINDS else text) or None
 
 
-class ReplayOptions(Settings):
-    """Which episodes to run again, and what to keep of them."""
+class ReplayOptions(PolicyOptions):
+    """Which episodes to run again, and what to keep of them.
+
+    An option of the policy that is given here stands in for the stored one.
+    """
 
     episode: Annotated[Annotated[Whole, Field(ge=0)] | None, Flag(_WHICH, "K")] = None
     """The episode with this number."""
@@ -63,12 +65,6 @@ class ReplayOptions(Settings):
 
     source: Annotated[Any, Flag(_MISSING, "POLICY")] = None
     """The policy, if it lived only in memory or has moved."""
-
-    normalizer: Annotated[NormalizerChoice, Flag(_MISSING, "FILE|none")] = None
-    """Likewise, its normalizer."""
-
-    policy_wrappers: Annotated[CodeList, Flag(_MISSING, "CODE", "many")] = []
-    """Likewise, its wrappers."""
 
     env: Annotated[Any, Flag(_MISSING, "ENV")] = None
     """Likewise, the environment."""

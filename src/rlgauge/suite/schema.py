@@ -22,12 +22,13 @@ def suite_schema() -> dict[str, Any]:
         properties = model["properties"]
         for key in ("wrappers", "policy_wrappers"):
             _widen(properties, key, {"anyOf": [{"type": "array", "items": _CODE}, _CODE]})
-        for key in ("name", "run", "version"):
+        for key in ("name", "run", "version", "action_output"):
             _widen(properties, key, _LABEL)
         _widen(properties, "source", {"type": ["string", "object"]})
         _widen(properties, "env", _TEXT)
         _widen(properties, "evaluated", {"type": ["array", "string"]})
-        _widen(properties, "normalizer", {"type": ["string", "boolean", "null"]})
+        _widen(properties, "normalizer", {"type": ["string", "boolean", "object", "null"]})
+        _widen(properties, "inputs", {"type": ["array", "string"]})
         _widen(properties, "metrics", {"type": ["array", "object", "string"]})
         for value in properties.values():
             value.pop("title", None)

@@ -3,29 +3,25 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from rlgauge.core.errors import BARE_WEIGHTS, holds_tensors, suggest
+from rlgauge.core.errors import holds_tensors, suggest
 from rlgauge.suite.fields import (
-    Actions,
     CodeList,
     Count,
-    Device,
     Keywords,
-    Masks,
-    Meaning,
     Name,
     Names,
-    NormalizerChoice,
     Settings,
-    Size,
     UserPath,
     Whole,
     as_list,
+    keys_of,
 )
 from rlgauge.suite.offline import OfflineOptions
 from rlgauge.suite.options import Options
 from rlgauge.suite.perturb import Perturb
+from rlgauge.suite.policy_options import PolicyOptions
 
 #: Those of a suite's file.
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -39,8 +35,10 @@ def _grid(value: Any) -> Any:
     }
 
 
-class PolicySpec(Settings):
+class PolicySpec(PolicyOptions):
     """A policy with settings of its own. Those left out come from the options of the run."""
+
+    model_config = ConfigDict(populate_by_name=True)
 
     source: Any
     """A checkpoint's path, "random", "module:object", "file.py:object", "hf://org/repo" or an
@@ -50,32 +48,8 @@ class PolicySpec(Settings):
     name: Name | None = None
     """Its label in the results. By default it is made from the source."""
 
-    actions: Actions | None = None
-    """Take the likeliest action, or draw one from the policy's distribution."""
-
-    wrappers: CodeList | None = None
+    policy_wrappers: CodeList = Field([], alias="wrappers")
     """Wrappers that it was trained behind, innermost first, in place of `policy_wrappers`."""
-
-    normalizer: NormalizerChoice = None
-    """Its VecNormalize or that one's file, or false to use none."""
-
-    frame_stack: Size | None = None
-    """The frames that its VecFrameStack joined."""
-
-    masks: Masks | None = None
-    """Whether it obeys action masks."""
-
-    outputs: Meaning | None = None
-    """What its network gives."""
-
-    device: Device | None = None
-    """Where it runs."""
-
-    batch_width: Size | None = None
-    """The rows in each call of its network."""
-
-    side_files: UserPath | None = None
-    """The folder with its `config.yml`, `args.yml` and normalizer."""
 
     evaluated: Names | None = None
     """In a game, the agents whose mean return is the episode's."""
@@ -96,6 +70,23 @@ class PolicySpec(Settings):
         super().__init__(**settings if source is ... else {"source": source, **settings})
 
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_out_none(cls, given: Any) -> Any:
+        """An option that is None is one that the policy does not set."""
+        if not isinstance(given, Mapping):
+            return given
+        options = {"wrappers", *PolicyOptions.model_fields}
+        return {k: v for k, v in given.items() if v is not None or k not in options}
+
+    def given(self) -> dict[str, Any]:
+        """Returns the settings that the user has set."""
+        return {key: getattr(self, key) for key in self.model_fields_set}
+
+    def changed(self, **changes: Any) -> "PolicySpec":
+        """Returns a copy with some settings changed. An option that is None is left to the run."""
+        return PolicySpec(**self.given() | changes)
 
 
 class ConditionSpec(Settings):
@@ -144,30 +135,34 @@ class ConditionSpec(Settings):
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
 
+def _is_weights(value: Mapping[Any, Any]) -> bool:
+    """Whether a mapping is a state dict or a checkpoint, rather than entries that hold one."""
+    has_entries = any(isinstance(item, Mapping) and "source" in item for item in value.values())
+    return holds_tensors(value) and not has_entries
+
+
 def _entries(value: Any, kind: type[Settings], main_key: str) -> list[Any]:
     """Accepts one entry, a list, or a mapping from names; and a bare source or env for an entry."""
 
     def spelled_out(entry: Any) -> dict[str, Any]:
         if isinstance(entry, kind):
             return {key: getattr(entry, key) for key in entry.model_fields_set}
-        if not isinstance(entry, Mapping):
+        if not isinstance(entry, Mapping) or (main_key not in entry and _is_weights(entry)):
             return {main_key: entry}
         is_lineup = (
             kind is PolicySpec
             and len(entry) > 1
-            and not any(suggest(str(key), kind.model_fields) for key in entry)
+            and not any(suggest(str(key), keys_of(kind)) for key in entry)
         )
         return {main_key: entry} if is_lineup else dict(entry)
 
-    if isinstance(value, Mapping) and main_key not in value:
+    if isinstance(value, Mapping) and main_key not in value and not _is_weights(value):
         return [{**spelled_out(entry), "name": name} for name, entry in value.items()]
     return [spelled_out(entry) for entry in as_list(value)]
 
 
 def policy_entries(value: Any) -> list[Any]:
     """Accepts one policy, a list of them, or a mapping from their names."""
-    if holds_tensors(value):
-        raise ValueError(f"That is {BARE_WEIGHTS}")
     if not (entries := _entries(value, PolicySpec, "source")):
         raise ValueError("Name at least one policy: a checkpoint, 'random' or file.py:object.")
     return entries

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 from rlgauge.core.errors import describe
 from rlgauge.core.events import Evaluated, RunEnded
@@ -195,12 +196,12 @@ class Chronicle:
             return f"at step {point.step:,} the interval has cleared the target, {options.target:g}"
         return None
 
-    def choose(self, executor: Executor, plan_of: Callable[[Path], Plan]) -> Winner | None:
+    def choose(self, executor: Executor, plan_of: Callable[[Path, Any], Plan]) -> Winner | None:
         """Returns the best snapshot with its score on fresh seeds, unless episodes have failed.
 
         Args:
             executor: Runs those.
-            plan_of: Loads a snapshot that was kept before a restart.
+            plan_of: Loads a snapshot that was kept before a restart, given its recipe.
         """
         options, results = self._options, self.results()
         if not (results and self._points) or (results.failed and options.failure_return is None):
@@ -221,7 +222,7 @@ class Chronicle:
         with self.reporting(f"Confirming {name}"):
             plan = self._best_plan[1] if self._best_plan and self._best_plan[0] == name else None
             if count and not plan and self._shelf and (path := self._shelf.path(name)):
-                plan = plan_of(path)
+                plan = plan_of(path, results._manifest.policies[name].recipe)
             if count and plan:
                 fresh = fresh_plan(plan, name, count)
                 winner, warnings = confirm(winner, fresh, executor, self._folder)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from rlgauge.core.references import defining_file, is_installed
+from rlgauge.core.references import defining_file, is_installed, names_in
 
 
 class Packed(NamedTuple):
@@ -103,18 +103,12 @@ def _weights_of_methods(kind: type) -> Iterator[str]:
 
 def _weights_of(function: types.FunctionType) -> Iterator[str]:
     """Yields the globals that hold weights, as `name`, or `module.name` if they are another's."""
-    names = set(_names_in(function.__code__))
+    names = set(names_in(function.__code__))
     for name in names & function.__globals__.keys():
         if not isinstance(value := function.__globals__[name], types.ModuleType):
             yield from [name] * _holds_weights(value)
         elif _is_users(value):
             yield from (f"{name}.{n}" for n in names if _holds_weights(vars(value).get(n)))
-
-
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        yield from _names_in(constant) if isinstance(constant, types.CodeType) else ()
 
 
 def _holds_weights(value: Any, depth: int = 4) -> bool:

@@ -15,13 +15,14 @@ from rlgauge.executors.workspace import Workspace
 from rlgauge.offline.api import open_log
 from rlgauge.offline.estimation import Estimation
 from rlgauge.offline.results import OfflineResults
+from rlgauge.policies.protocol import Saved
 from rlgauge.suite.offline import OfflineOptions
 from rlgauge.suite.specs import OfflineSuite, PolicySpec
 from rlgauge.suite.training import TrackOptions
-from rlgauge.training.saving import Saved
 from rlgauge.training.snapshots import Snapshot
 
-_INHERITED = ("policy_wrappers", "masks", "outputs", "batch_width", "confidence", "gamma")
+#: A snapshot's files hold the policy's other options. `actions` has another default for estimates.
+_INHERITED = ("batch_width", "confidence", "gamma")
 
 
 class LogJudge:
@@ -37,7 +38,9 @@ class LogJudge:
     def __call__(self, snapshot: Snapshot, executor: Executor) -> OfflineResults:
         """Runs a snapshot's estimates."""
         assert snapshot.saved
-        job = _EstimateJob(self._log, snapshot.name, snapshot.saved, self._options)
+        job = _EstimateJob(
+            self._log, snapshot.name, snapshot.saved, snapshot.per_run, self._options
+        )
         results: list[OfflineResults] = list(results_in_order(executor, [job], 0))
         return results[0]
 
@@ -47,14 +50,14 @@ class _EstimateJob:
     log: Parcel[Any]
     name: str
     saved: Saved
+    per_run: dict[str, Any]
     options: dict[str, Any]
 
     def __call__(self, workspace: Workspace) -> Iterator[OfflineResults]:
         with tempfile.TemporaryDirectory() as folder, preserved_random_state():
             path = self.saved.write(Path(folder))
-            normalizer = next(Path(folder).glob("*_vecnormalize.pkl"), None)
             # These files are trusted, since they were made from the caller's own object just now.
-            policy = PolicySpec(path, name=self.name, normalizer=normalizer)
+            policy = PolicySpec(path, name=self.name, **self.per_run)
             suite = OfflineSuite(policies=policy, **self.options | {"trust": True})
             log = workspace.get("logs", None, lambda: open_log(self.log.open(), suite), keep=1)
             results = Estimation(log, suite).run()

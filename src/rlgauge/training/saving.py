@@ -1,39 +1,28 @@
-"""A policy as files that `evaluate` loads, and as its own framework does where that can be."""
+"""A policy as files that `evaluate` loads with no further options."""
 
-import io
-import json
 import os
 import pickle
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-import numpy as np
-
-from rlgauge.policies.loaded import LoadedPolicy
-from rlgauge.policies.pytorch.files import hold
-from rlgauge.policies.pytorch.owned import is_module
-from rlgauge.suite.specs import PolicySpec
+from rlgauge.core.errors import InputError
+from rlgauge.core.recipes import is_lost, restored
+from rlgauge.policies.adapters.normalizers import load_normalizers, normalizers_as_json
+from rlgauge.policies.protocol import LoadedPolicy, Saved
+from rlgauge.policies.stored_options import (
+    OBJECTS_FILE,
+    OPTIONS_FILE,
+    beside,
+    code_in,
+    option_recipe,
+    options_file,
+    options_in,
+)
+from rlgauge.suite.policy_options import PolicyOptions
 from rlgauge.training.copying import pack
 
 _STEM = "policy"
-
-
-@dataclass(frozen=True)
-class Saved:
-    """Some files by their relative paths, and which of them (or which folder) is the policy."""
-
-    main: str
-    files: Mapping[str, bytes]
-
-    def write(self, folder: Path) -> Path:
-        """Writes them, and returns the policy's path."""
-        for name, content in self.files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
-        return folder / self.main
 
 
 def find_saved(folder: Path) -> Path | None:
@@ -41,30 +30,30 @@ def find_saved(folder: Path) -> Path | None:
     return max(folder.glob(f"{_STEM}*"), key=lambda p: (p.stem == _STEM, p.is_file()), default=None)
 
 
-def save(spec: PolicySpec, loaded: LoadedPolicy) -> Saved:
-    """Returns a policy as it stands now."""
-    source, kind = spec.source, loaded.identity["kind"]
+def save(source: Any, loaded: LoadedPolicy) -> Saved:
+    """Returns a policy as it stands now, with its side files and its options."""
     if loaded.path:
         saved = _copied(loaded.path)
-    elif kind == "sb3" and hasattr(source, "policy"):
-        source.save(content := io.BytesIO())
-        saved = _one(".zip", content.getvalue())
-    elif kind == "rllib":
-        from rlgauge.policies.rllib.parts import from_live
-
-        saved = _one(".pkl", cloudpickle.dumps(from_live(source)))
-    elif isinstance(source, np.ndarray):
-        np.save(content := io.BytesIO(), source)
-        saved = _one(".npy", content.getvalue())
-    elif remake := hold(source).remake:
-        saved = _one(".pt", remake.args[0])  # type: ignore[attr-defined]
-    elif is_module(source):
-        from rlgauge.policies.pytorch.files import saved_module
-
-        saved = _one(".pt", saved_module(source))
     else:
-        saved = _one(".pkl", pack(source).content)
-    return Saved(saved.main, {**saved.files, **_side_files(spec, loaded)})
+        saved = loaded.save() if loaded.save else _one(".pkl", pack(source).content)
+    files = dict(saved.files)
+    changes = {"side_files": None, **saved.options}
+    if not loaded.path:
+        changes["loader"] = None
+    if config := loaded.files.get("config"):
+        files[f"{_STEM}/config.yml"] = Path(config).read_bytes()
+    normalizer = changes.get("normalizer", loaded.options.normalizer)
+    normalizer = Path(loaded.files["normalizer"]) if "normalizer" in loaded.files else normalizer
+    if normalizer is not None and normalizer is not False and "normalizer" in loaded.uses:
+        name, content = _normalizer_file(normalizer)
+        files[name] = content
+        changes["normalizer"] = Path(name)
+    recipe, objects = options_file(loaded.options.model_copy(update=changes), loaded.uses)
+    if recipe:
+        files[_STEM + OPTIONS_FILE] = recipe
+    if objects:
+        files[_STEM + OBJECTS_FILE] = pack(objects).content
+    return Saved(saved.main, files)
 
 
 def _one(suffix: str, content: bytes) -> Saved:
@@ -80,27 +69,57 @@ def _copied(path: Path) -> Saved:
     )
 
 
-def _side_files(spec: PolicySpec, loaded: LoadedPolicy) -> dict[str, bytes]:
-    """Names them so that they are found beside an SB3 checkpoint."""
-    files, normalizer = {}, spec.normalizer
-    if "normalizer" in loaded.files:
-        normalizer = Path(loaded.files["normalizer"])
-    elif normalizer is None and hasattr(spec.source, "get_vec_normalize_env"):
-        normalizer = spec.source.get_vec_normalize_env()
-    if normalizer:
-        content = (
-            normalizer.read_bytes() if isinstance(normalizer, Path) else pickle.dumps(normalizer)
-        )
-        files[f"{_STEM}_vecnormalize.pkl"] = content
-    if "config" in loaded.files:
-        files[f"{_STEM}/config.yml"] = Path(loaded.files["config"]).read_bytes()
-        return files
-    config: dict[str, Any] = {}
-    for piece in loaded.identity.get("adapter") or ():
-        if piece.get("name") == "FrameStack":
-            config["frame_stack"] = piece["size"]
-        elif piece.get("name") == "AtariWrapper":
-            config["env_wrapper"] = [
-                {"stable_baselines3.common.atari_wrappers.AtariWrapper": piece["kwargs"]}
-            ]
-    return files | ({f"{_STEM}/config.yml": json.dumps(config).encode()} if config else {})
+def _normalizer_file(normalizer: Any) -> tuple[str, bytes]:
+    if isinstance(normalizer, Path) and normalizer.suffix == ".pkl":
+        return f"{_STEM}_vecnormalize.pkl", normalizer.read_bytes()
+    if hasattr(type(normalizer), "normalize_obs"):
+        return f"{_STEM}_vecnormalize.pkl", pickle.dumps(normalizer)
+    return f"{_STEM}_normalizer.json", normalizers_as_json(load_normalizers(normalizer)[0])
+
+
+def kept_recipe(path: Path, recipe: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the recipe of a snapshot that was kept, less all that its own files now say."""
+    own = {"source", "side_files", "weights_key"}
+    if recipe.get("normalizer") is not False:
+        own.add("normalizer")
+    has_options = os.path.isfile(beside(path, OPTIONS_FILE))
+    rest = {
+        key: value
+        for key, value in recipe.items()
+        if key not in own and not (has_options and (is_lost(value) or key == "loader"))
+    }
+    # A snapshot that is no network has no other way to find the normalizer that lies beside it.
+    if not has_options and os.path.isfile(normalizer := beside(path, "_vecnormalize.pkl")):
+        rest["normalizer"] = str(normalizer)
+    return {**rest, "source": str(path)}
+
+
+def kept_options(
+    path: Path, recipe: Mapping[str, Any], current: PolicyOptions, trust: bool
+) -> dict[str, Any]:
+    """Returns the options with which a snapshot from before a restart was evaluated.
+
+    Args:
+        path: Its file.
+        recipe: What the run folder says about it.
+        current: Those of the latest snapshot. Code that the user has given there needs no `trust`.
+        trust: Whether other code that the folder names may run.
+    """
+    options = options_in(kept_recipe(path, recipe))
+    for name, stored in options_in(recipe).items():
+        is_code = is_lost(stored) or code_in(name, stored)
+        if (
+            is_code
+            and name != "normalizer"
+            and option_recipe(name, getattr(current, name)) == stored
+        ):
+            options[name] = getattr(current, name)
+        elif name in options and is_code and (is_lost(options[name]) or not trust):
+            if name != "normalizer":
+                raise InputError(
+                    f"It was evaluated with a `{name}` that this tracker has not been given. Give "
+                    "the same again, or set `trust` if the folder names it."
+                )
+        elif name in options:
+            options[name] = restored(options[name])
+    return options

@@ -6,22 +6,24 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rlgauge.core.agents import Fitted
 from rlgauge.core.errors import InputError, describe
 from rlgauge.core.identity import Identifier, identify
 from rlgauge.core.parcel import Parcel
 from rlgauge.core.records import RunWarning
-from rlgauge.core.references import reference
+from rlgauge.core.references import is_reference, reference
 from rlgauge.core.text import listing
-from rlgauge.policies.loading import is_path
-from rlgauge.policies.random import RandomAgent
-from rlgauge.runner.plan import Plan, make_plan
+from rlgauge.policies.protocol import Saved, is_path
+from rlgauge.policies.running.random import RandomAgent
+from rlgauge.runner.plan import Cell, Plan, make_plan
 from rlgauge.runner.policy_plans import PolicyPlan, plan_policy
 from rlgauge.suite.fields import SettingsError
 from rlgauge.suite.options import Options
+from rlgauge.suite.policy_options import PolicyOptions, Trait, options_with
 from rlgauge.suite.specs import PolicySpec, Suite
 from rlgauge.suite.training import TrackOptions
 from rlgauge.training.copying import clone, pack
-from rlgauge.training.saving import Saved, save
+from rlgauge.training.saving import save
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Snapshot:
         plan: Its rollouts, unless there is only a log.
         lasting: The same, unchanged by further training, if the policy can be copied.
         saved: Its files, if anything will need them.
+        per_run: The options of its own that are not saved with those.
         warnings: What could not be copied.
     """
 
@@ -44,17 +47,24 @@ class Snapshot:
     plan: Plan | None
     lasting: Plan | None
     saved: Saved | None
+    per_run: dict[str, Any]
     warnings: list[RunWarning]
 
 
 class Camera:
-    """Takes the snapshots of one tracker."""
+    """Takes the snapshots of one tracker.
+
+    Attributes:
+        latest: The options of the policy that was last submitted.
+    """
 
     def __init__(self, env: Any, options: TrackOptions) -> None:
         self._env, self._options = env, options
         self._has_rollouts = env is not None or options.log is None
         # An environment in memory stays the same between snapshots, if not between restarts.
-        self._shared = {name: getattr(options, name) for name in Options.model_fields} | {
+        self.latest: PolicyOptions = options
+        of_run = Options.model_fields.keys() - PolicyOptions.model_fields.keys()
+        self._shared = {name: getattr(options, name) for name in of_run} | {
             "version": options.version or uuid.uuid4().hex,
             "progress": False,
             "confirm": None,
@@ -65,15 +75,16 @@ class Camera:
         if self._env is None:
             return None
         try:
-            return self.plan("random", policy_wrappers=[])
+            return self.plan(PolicySpec("random"))
         except SettingsError as error:
             if any(fault.location[:1] != ("policies",) for fault in error.faults):
                 raise
             return None
 
-    def plan(self, policy: Any, **changes: Any) -> Plan:
-        """Returns the plan of a policy's rollouts."""
-        return make_plan(Suite(policies=[policy], conditions=self._env, **self._shared | changes))
+    def plan(self, spec: PolicySpec) -> Plan:
+        """Returns the plan of a policy's rollouts. The spec has all of the policy's options."""
+        width = {"batch_width": self._options.batch_width}  # It is also a JAX environment's.
+        return make_plan(Suite(policies=[spec], conditions=self._env, **self._shared | width))
 
     def take(
         self, policy: Any, step: int, name_for: Callable[[str], str], is_copied: bool
@@ -95,17 +106,24 @@ class Camera:
             "algorithm": spec.algorithm or options.algorithm,
             "run": spec.run or options.run,
             "step": step,
-            "normalizer": options.normalizer if spec.normalizer is None else spec.normalizer,
         }
-        spec = PolicySpec(**dict(spec) | own)
+        per_run = {
+            k: v for k, v in spec.given_options().items() if k in options_with(Trait.PER_RUN)
+        }
+        self.latest = spec.over(options)
+        spec = spec.changed(**self.latest.given_options() | own)
         plan = self.plan(spec) if self._has_rollouts else None
         if plan and len(plan.policies) > 1:
             raise InputError(f"That is {len(plan.policies)} policies. Submit one for each step.")
         planned = plan.policies[0] if plan else plan_policy(spec, None, (), options, Identifier())
         needs_files = options.log is not None or bool(options.keep and options.out)
         try:
-            saved = save(spec, planned.loaded) if needs_files else None
-            packed = pack(planned.parcel.open()) if is_copied and plan else None
+            saved = save(spec.source, planned.loaded) if needs_files else None
+            packed = (
+                [pack(cell.fitted.agent) for cell in _one_of_each(plan)]
+                if is_copied and plan
+                else []
+            )
         except Exception as error:
             raise InputError(
                 f"The policy cannot be copied: {describe(error)}. Submit its network alone, or a "
@@ -118,18 +136,19 @@ class Camera:
         plan = plan and _renamed(plan, planned, name, key, options.budget)
         lasting = None
         if plan and packed:
-            plan = lasting = _with_agent(plan, Parcel(None, packed.content))
+            plan = lasting = _with_agents(plan, [Parcel(None, each.content) for each in packed])
         elif plan and options.confirm != 0:
             with suppress(Exception):  # The best then has no score on fresh seeds.
-                agent = clone(planned.parcel.open())
-                lasting = None if agent is None else _with_agent(plan, Parcel(agent))
-        warnings = [_about_globals(packed.left_behind)] if packed and packed.left_behind else []
-        return Snapshot(name, step, key, plan, lasting, saved, warnings)
+                agents = [clone(cell.fitted.agent) for cell in _one_of_each(plan)]
+                lasting = None if None in agents else _with_agents(plan, list(map(Parcel, agents)))
+        left_behind = packed[0].left_behind if packed else []
+        warnings = [_about_globals(left_behind)] if left_behind else []
+        return Snapshot(name, step, key, plan, lasting, saved, per_run, warnings)
 
 
 def _as_it_stands(source: Any) -> Any:
     """Takes "module:object" from this process, where it is being trained."""
-    if not isinstance(source, str) or source == "random" or "://" in source or is_path(source):
+    if not isinstance(source, str) or is_path(source) or not is_reference(source):
         return source
     code = reference(source)
     return code.get() if code.module and not code.module.source and code.kwargs is None else source
@@ -144,11 +163,22 @@ def _about_globals(names: list[str]) -> RunWarning:
     )
 
 
-def _with_agent(plan: Plan, parcel: Parcel[Any]) -> Plan:
+def _one_of_each(plan: Plan) -> list[Cell]:
+    """Returns a cell for each kind of environment that the policy was fitted to."""
+    return list({cell.spaces_key: cell for cell in plan.cells}.values())
+
+
+def _with_agents(plan: Plan, parcels: list[Parcel[Any]]) -> Plan:
     """Lets go of the original. The driver reads `loaded` for the policy's width and the like."""
-    (policy,) = plan.policies
-    loaded = replace(policy.loaded, agent=RandomAgent("ignored"), likelihood=None)
-    return replace(plan, policies=[replace(policy, loaded=loaded, parcel=parcel)])
+    (policy,), stand_in = plan.policies, RandomAgent("ignored")
+    by_kind = dict(zip((cell.spaces_key for cell in _one_of_each(plan)), parcels, strict=True))
+    options = policy.loaded.options.for_running()
+    loaded = replace(policy.loaded, agent=stand_in, likelihood=None, save=None, options=options)
+    cells = [
+        replace(cell, agent=by_kind[cell.spaces_key], fitted=Fitted(stand_in, ()))
+        for cell in plan.cells
+    ]
+    return replace(plan, policies=[replace(policy, loaded=loaded, fitted={})], cells=cells)
 
 
 def _renamed(plan: Plan, policy: PolicyPlan, name: str, key: str, budget: int | None) -> Plan:
@@ -160,7 +190,6 @@ def _renamed(plan: Plan, policy: PolicyPlan, name: str, key: str, budget: int | 
     }
     return replace(
         plan,
-        options=plan.options.model_copy(update={"normalizer": None}),
         policies=[replace(policy, record=record)],
         cells=[replace(cell, key=cell.key._replace(policy=key)) for cell in plan.cells],
         manifest=manifest.model_copy(update=update),

@@ -3,7 +3,7 @@
 import atexit
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -26,6 +26,7 @@ from rlgauge.suite.specs import PolicySpec
 from rlgauge.suite.training import DEFAULT_TIMEOUT, TrackOptions
 from rlgauge.training.backlog import Abortable, Aborted, Backlog
 from rlgauge.training.chronicle import Chronicle
+from rlgauge.training.saving import kept_options
 from rlgauge.training.snapshots import Camera
 
 _Work = Callable[[Executor, Callable[[], None]], None]
@@ -229,9 +230,9 @@ class Tracker:
         item[1](self._executor, self._executor.clear)
 
     def _choose(self, executor: Executor, clear: Callable[[], None]) -> None:
-        def plan_of(path: Path) -> Plan:
-            normalizer = next(path.parent.glob("*_vecnormalize.pkl"), None)
-            return self._camera.plan(PolicySpec(path, name=path.parent.name, normalizer=normalizer))
+        def plan_of(path: Path, recipe: Mapping[str, Any]) -> Plan:
+            options = kept_options(path, recipe, self._camera.latest, self._options.trust)
+            return self._camera.plan(PolicySpec(path, name=path.parent.name, **options))
 
         self._winner = self._chronicle.choose(executor, plan_of)
 

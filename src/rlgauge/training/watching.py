@@ -13,8 +13,7 @@ from pathlib import Path
 from rlgauge.core.errors import InputError
 from rlgauge.core.records import RunWarning
 from rlgauge.core.text import listing, printable
-from rlgauge.policies.paths import SUFFIXES
-from rlgauge.policies.rllib.layout import is_checkpoint, tune_checkpoints
+from rlgauge.policies.sources import experiment_in, is_checkpoint
 from rlgauge.suite.expansion import natural_key
 from rlgauge.training.tracker import Tracker
 
@@ -117,15 +116,18 @@ class Watcher:
         return True
 
     def _checkpoints(self) -> Iterator[tuple[int, Path]]:
-        tuned = {path: labels["step"] for path, labels in tune_checkpoints(self._folder)}
+        options = self._tracker._options
+        logged = {
+            each.path: each.labels.get("step") for each in experiment_in(self._folder, options)
+        }
         for path in self._folder.glob(self._pattern or "*"):
             is_folder = os.path.isdir(path)
-            is_one = is_checkpoint(path) if is_folder else path.suffix.lower() in SUFFIXES
+            is_one = is_checkpoint(path, options)
             if path.name.startswith(".") or not (is_one or (self._pattern and not is_folder)):
                 continue
             within = path.relative_to(self._folder)
             names = [path.name if is_folder else path.stem, *reversed(within.parts[:-1])]
-            steps = [tuned.get(path), *map(step_in, names)]
+            steps = [logged.get(path), *map(step_in, names)]
             if (step := next((step for step in steps if step is not None), None)) is None:
                 self._stepless.add(within.as_posix())
             else:

@@ -10,8 +10,8 @@ from stable_baselines3 import DQN, PPO, SAC
 from torch import nn
 
 import rlgauge
-from rlgauge.policies import onnx_graph
-from rlgauge.policies.jax import networks
+from rlgauge.policies.inference.jax import networks
+from rlgauge.policies.networks import onnx_graph
 from tests import envs
 from tests.checkpoints import new_model, save_normalizer, saved
 from tests.engines.jax.models import network, paying, plain_loop

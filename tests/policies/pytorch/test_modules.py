@@ -10,7 +10,7 @@ from torch import distributions as d
 from torch import nn
 
 import rlgauge
-from rlgauge.policies.devices import choose_device
+from rlgauge.policies.inference.devices import choose_device
 from tests import envs
 from tests.checkpoints import WIDE, save_normalizer
 from tests.policies.models import (
@@ -172,7 +172,11 @@ def test_outputs_are_read_by_the_action_space(values, finish, space, paid):
         (mlp(3, 2), "Pendulum-v1", r"needs actions of the shape \(32, 1\)"),
         (mlp(4, 1), "CartPole-v1", "fractions for Discrete"),
         (mlp(5, 2), "CartPole-v1", r"Box\(4,\) observations it raises RuntimeError"),
-        (Constant([0], lambda m: (m, m)), "Pendulum-v1", "yet to be squashed.*`outputs`"),
+        (
+            Constant([0], lambda m: (m, m)),
+            "Pendulum-v1",
+            "`outputs='unsquashed'`.*yet to be squashed",
+        ),
         (Constant([1], lambda m: d.Gamma(m, m)), "Pendulum-v1", "Gamma.*Return the action itself"),
         (Constant([1], lambda m: d.Normal(m, m)), "CartPole-v1", "no distribution over"),
         (Constant([1], lambda m: "left"), "CartPole-v1", "returns a str"),
@@ -294,7 +298,8 @@ def test_a_dict_with_an_image_arrives_channels_first_if_that_is_what_runs(kind):
             .numpy()
         )
 
-    assert_same_actions(actions_taken(module, env), by_hand(env, lambda: act))
+    taken = actions_taken(module, env, action_range="env")
+    assert_same_actions(taken, by_hand(env, lambda: act))
 
 
 def test_a_discrete_observation_arrives_whole_or_else_one_hot():
@@ -395,7 +400,7 @@ def test_a_device_that_is_not_there_is_refused(device, expected):
 
 
 def test_the_callers_module_is_copied_rather_than_moved():
-    from rlgauge.policies.pytorch.placing import placed
+    from rlgauge.policies.inference.pytorch.placing import placed
 
     module = mlp(4, 2)
     module.scale = torch.ones(1)
@@ -422,9 +427,12 @@ def test_an_env_without_spaces_takes_the_outputs_as_actions():
     assert rlgauge.evaluate(module, OldPaysAction, seeds=[10]).returns == [39]
 
 
-def test_a_distribution_counts_wherever_it_stands():
-    def both(values):
-        return values + 5, torch.distributions.Normal(values, 1.0)
-
-    env = envs.PaysAction(action_space=spaces.Box(-9, 9, (1,)))
-    assert rlgauge.evaluate(Constant([2.0], both), env, episodes=1).returns[0] == 2
+def test_a_distribution_counts_if_it_comes_first_or_nothing_else_fits():
+    env = pays(spaces.Box(-9, 9, (1,)))
+    first = Constant([2.0], lambda values: (d.Normal(values, 1.0), values + 5))
+    after_features = Constant([2.0], lambda values: (values.repeat(1, 8), d.Normal(values, 1.0)))
+    for module in (first, after_features):
+        assert rlgauge.evaluate(module, env, episodes=1).returns[0] == 2
+    second = Constant([2.0], lambda values: (values + 5, d.Normal(values, 1.0)))
+    with pytest.raises(rlgauge.InputError, match="(?s)action_output=0.*7.*action_output=1.*2"):
+        rlgauge.evaluate(second, env)

@@ -170,7 +170,7 @@ def test_the_filter_is_frozen_and_the_algorithm_is_left_alone(trained):
 def test_a_long_episode_keeps_its_memory_when_its_record_is_cut(trained, monkeypatch):
     _, path = trained("history")
     whole = rlgauge.evaluate(path, episodes=2, trust=True).returns
-    monkeypatch.setattr("rlgauge.policies.rllib.policy._CUT_EVERY", 7)
+    monkeypatch.setattr("rlgauge.policies.loaders.rllib.policy._CUT_EVERY", 7)
     assert rlgauge.evaluate(path, episodes=2, trust=True).returns.tolist() == whole.tolist()
 
 

@@ -12,7 +12,7 @@ from scipy import stats
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 
 import rlgauge
-from rlgauge.policies.onnx_graph import ACTIVATIONS
+from rlgauge.policies.networks.onnx_graph import ACTIVATIONS
 from tests import envs
 from tests.checkpoints import act, linear_model, new_model, running, saved
 from tests.support import codes, context
@@ -118,7 +118,7 @@ def test_each_activation_is_torchs_and_batch_invariant_at_odd_widths(tmp_path, n
 
 
 def test_where_batches_round_differently_rows_run_one_by_one(tmp_path, monkeypatch):
-    from rlgauge.policies.onnx_session import Session
+    from rlgauge.policies.inference.onnx_session import Session
 
     path = saved(new_model(SAC, envs.Walk()), tmp_path / "model.zip")
     options = {"episodes": 12, "actions": "sampled"}

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rlgauge
-from rlgauge.policies.loading import load_policy
+from rlgauge.policies.registry import load_policy
 from tests.checkpoints import act, running
 from tests.support import codes
 
@@ -48,7 +48,7 @@ def test_the_ppo_ants_adapter_pads_and_then_adds_the_time(zoo):
 
     spec = rlgauge.PolicySpec(checkpoint(zoo, "ppo/Ant-v3"), wrappers=PAD)
     source = Playback(gym.make("Ant-v4"))
-    env = load_policy(spec, trust=False).agent.adapt(source)
+    env = load_policy(spec.source, spec, trust=False).agent.adapt(source)
     for shown, steps, expected in zip(*map(recorded.get, ["env_obs", "step", "obs"]), strict=True):
         source.shown = shown[:27]  # The recording holds the padding too.
         observation, _ = env.reset()

@@ -13,13 +13,13 @@ from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import NamedSharding, PartitionSpec
 
 from rlgauge.core import tracing
-from rlgauge.core.protocols import Agent
+from rlgauge.core.agents import Agent
 from rlgauge.core.records import REPORT_INTERVAL, Episode, Failure, Report, Row
 from rlgauge.engines.condition import Condition, first_limit
 from rlgauge.engines.jax.loop import DEVICES, Loop, Settings, mesh_of, places_of, queue_lengths
 from rlgauge.engines.jax.tally import FAULTS, Tally
 from rlgauge.environments.compiled import CompiledEnv
-from rlgauge.policies.jax.actors import actor_of
+from rlgauge.policies.inference.jax.actors import actor_of
 
 #: R is fixed, so that any number of episodes is one program. Longer queues end more evenly.
 DEPTH = 64

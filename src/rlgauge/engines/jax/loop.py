@@ -20,7 +20,7 @@ from rlgauge.core.errors import InputError
 from rlgauge.core.pure import Actor, PureEnv
 from rlgauge.engines.jax.tally import Counting, Tally
 from rlgauge.metrics.measures import Measures
-from rlgauge.policies.jax.functions import memory_of
+from rlgauge.policies.inference.jax.functions import memory_of
 
 #: The steps between refills. A refill costs a reset of every lane, and waiting costs idle steps.
 STRETCH = 8

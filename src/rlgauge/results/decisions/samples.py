@@ -49,6 +49,7 @@ class Sample:
     def protocol(self) -> dict[str, Any]:
         """All that decides a score besides the policy and the starts."""
         condition = self.manifest.conditions[self.cell.condition]
+        policy = self.manifest.policies[self.cell.policy]
         rest = {k: v for k, v in condition.identity.items() if k not in _SAID_OTHERWISE}
         return {
             "env": condition.env,
@@ -58,7 +59,8 @@ class Sample:
             **{key: value or None for key, value in rest.items()},
             "gamma": condition.gamma,
             "step_limit": condition.step_limit,
-            "actions": self.manifest.policies[self.cell.policy].actions,
+            # What was asked for. A baseline that samples by its nature is no other protocol.
+            "actions": policy.recipe.get("actions", policy.actions),
             **self.cell.protocol,
         }
 

@@ -1,0 +1,1 @@
+"""What stands between an environment and any policy: wrappers, normalizers and action ranges."""

@@ -1,0 +1,121 @@
+"""Puts any policy behind the adapters that its options ask for, and completes its identity."""
+
+import functools
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces as kinds
+
+from rlgauge.core.errors import InputError
+from rlgauge.core.identity import plain
+from rlgauge.core.references import reference
+from rlgauge.policies.adapters.action_range import RescaledAgent
+from rlgauge.policies.adapters.normalizers import Normalize, load_normalizers
+from rlgauge.policies.adapters.wrappers import Adapted
+from rlgauge.policies.protocol import LoadedPolicy
+from rlgauge.suite.policy_options import Trait, options_with
+from rlgauge.wrappers import FrameStack
+
+#: The names of a normalizer that lies beside a network without being named after it.
+_SHARED_NORMALIZERS = ("vecnormalize.pkl", "vec_normalize.pkl", "obs_rms.*")
+_ALWAYS_USED = frozenset(["actions", "masks", "policy_wrappers"])
+
+
+def with_adapters(loaded: LoadedPolicy) -> LoadedPolicy:
+    """Returns the whole policy. From the environment on: wrappers, normalizer, stack, policy."""
+    for add in (_action_range, _frame_stack, _normalizer, _wrappers):
+        loaded = add(loaded)
+    hashed = loaded.uses - set(options_with(Trait.HASHED_BY_EFFECT))
+    identity = {k: plain(v) for k, v in loaded.options.changed_options().items() if k in hashed}
+    if loaded.options.action_range == "env":  # It answers a question, and changes no action.
+        identity.pop("action_range", None)
+    # Both change the last bits.
+    if "batch_width" in loaded.uses:
+        identity["batch_width"] = loaded.width
+    if loaded.device != "cpu":
+        identity["device"] = loaded.device.partition(":")[0]
+    return replace(
+        loaded, identity={**loaded.identity, **identity}, uses=loaded.uses | _ALWAYS_USED
+    )
+
+
+def _using(loaded: LoadedPolicy, option: str, identity: Any = (), **changes: Any) -> LoadedPolicy:
+    changes["identity"] = {**loaded.identity, **dict(identity)}
+    return replace(loaded, uses=loaded.uses | {option}, **changes)
+
+
+def _action_range(loaded: LoadedPolicy) -> LoadedPolicy:
+    limits = loaded.options.action_range
+    if limits is None or "action_range" not in loaded.adapters:
+        return loaded
+    if limits == "env":
+        return _using(loaded, "action_range")
+    # A checkpoint records its own range, and the option may be meant for another policy of the run.
+    if loaded.spaces and not _has_limits(loaded.spaces.action, limits):
+        return loaded
+    # The bounds that it records are not those of a log.
+    spaces = loaded.spaces and replace(loaded.spaces, action=None)
+    return _using(loaded, "action_range", agent=RescaledAgent(loaded.agent, limits), spaces=spaces)
+
+
+def _has_limits(space: Any, limits: tuple[float, float]) -> bool:
+    return isinstance(space, kinds.Box) and all(map(np.allclose, (space.low, space.high), limits))
+
+
+def _frame_stack(loaded: LoadedPolicy) -> LoadedPolicy:
+    size = loaded.options.frame_stack
+    if size in (None, 1) or "frame_stack" not in loaded.adapters:
+        return loaded
+    stack = functools.partial(FrameStack, size=size)
+    agent = Adapted(loaded.agent, (stack,), (f"{size} frames are stacked",))
+    return _using(loaded, "frame_stack", {"frame_stack": size}, agent=agent)
+
+
+def _normalizer(loaded: LoadedPolicy) -> LoadedPolicy:
+    given = loaded.options.normalizer
+    if "normalizer" not in loaded.adapters:
+        return loaded
+    if given is None and loaded.path and not loaded.may_preprocess:
+        given = _normalizer_beside(loaded.path)
+    if given is None or given is False:
+        return _using(loaded, "normalizer")
+    normalizers, digest = load_normalizers(given)
+    wrap = functools.partial(Normalize, normalizers=normalizers)
+    return _using(
+        loaded,
+        "normalizer",
+        {"normalizer_sha256": digest},
+        agent=Adapted(loaded.agent, (wrap,), ("observations are normalized",)),
+        normalizers=tuple(normalizers.values()),
+        files={**loaded.files, "normalizer": str(given.absolute())}
+        if isinstance(given, Path)
+        else loaded.files,
+    )
+
+
+def _normalizer_beside(path: Path) -> Path | None:
+    if os.path.isfile(own := path.parent / f"{path.stem}_vecnormalize.pkl"):
+        return own
+    for shared in (found for name in _SHARED_NORMALIZERS for found in path.parent.glob(name)):
+        raise InputError(
+            f"{shared} lies beside {path.name}, and nothing shows whether that network expects "
+            "normalized observations. Name the file with `normalizer`, or set that to none."
+        )
+    return None
+
+
+def _wrappers(loaded: LoadedPolicy) -> LoadedPolicy:
+    if not (wrappers := tuple(map(reference, loaded.options.policy_wrappers))):
+        return loaded
+    are_foreign = not all(wrapper.is_ours for wrapper in wrappers)
+    clause = f"it acts behind {', '.join(wrapper.name for wrapper in wrappers)}"
+    return _using(
+        loaded,
+        "policy_wrappers",
+        {"wrappers": [wrapper.describe() for wrapper in wrappers]},
+        agent=Adapted(loaded.agent, wrappers, (clause,), are_foreign),
+        foreign_adapter=loaded.foreign_adapter or are_foreign,
+    )

@@ -1,0 +1,1 @@
+"""The runtimes: ONNX Runtime, torch and JAX, with their devices and batch widths."""

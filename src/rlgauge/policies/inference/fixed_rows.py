@@ -1,0 +1,86 @@
+"""Makes a batch-sensitive policy exact, by giving each episode one place in a batch of one size."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlgauge.core.protocols import Batching, Context, Policy
+from rlgauge.core.structures import mapped
+from rlgauge.policies.running.agents import entered
+
+DEFAULT_WIDTH = 32
+#: From this many parameters on, a row of padding costs too much for that, and a GPU pays.
+LARGE_MODEL, LARGE_MODEL_WIDTH = 1_000_000, 8
+
+
+def default_width(parameters: int) -> int:
+    """Returns the width for a model of some size."""
+    return LARGE_MODEL_WIDTH if parameters >= LARGE_MODEL else DEFAULT_WIDTH
+
+
+@dataclass(slots=True)
+class _Seat:
+    row: int
+    state: Any
+    #: An action that was chosen in an earlier call of a turn whose later call failed.
+    kept: tuple[Any] | None = None
+
+
+class FixedRows:
+    """Calls a policy with `width` rows, episode k in row k mod width.
+
+    Most matrix code rounds differently at another batch size, and some at another row. The spare
+    rows repeat a live observation, since zeros may not be a valid one.
+    """
+
+    batching: Batching = "sensitive"
+
+    def __init__(self, policy: Policy, width: int) -> None:
+        self.width, self.reads = width, policy.reads
+        self.policy = policy
+
+    def __enter__(self) -> None:
+        entered(self.policy).__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        entered(self.policy).__exit__(*error)
+
+    def start(self, context: Context) -> _Seat:
+        """Starts the episode in its row."""
+        return _Seat(context.episode % self.width, self.policy.start(context))
+
+    def act(self, observations: Any, states: Sequence[_Seat]) -> Any:
+        """Asks for the actions in one call, or in several if episodes share a row."""
+        rows = [seat.row for seat in states if seat.kept is None]
+        if len(set(rows)) == len(states):
+            return self._call(observations, states, range(len(states)))
+        while waiting := {s.row: at for at, s in enumerate(states) if s.kept is None}:
+            chosen = self._call(observations, states, list(waiting.values()))
+            for at, action in zip(waiting.values(), chosen, strict=True):
+                states[at].kept = (action,)
+        actions = [seat.kept[0] for seat in states if seat.kept]
+        for seat in states:
+            seat.kept = None
+        return actions
+
+    def _call(self, observations: Any, seats: Sequence[_Seat], positions: Sequence[int]) -> Any:
+        sources = [positions[0]] * self.width
+        states = [None] * self.width
+        rows = [seats[at].row for at in positions]
+        for at, row in zip(positions, rows, strict=True):
+            sources[row], states[row] = at, seats[at].state
+        actions = self.policy.act(mapped(lambda part: _take(part, sources), observations), states)
+        return _take(actions, rows)
+
+
+def without_padding(policy: Policy) -> tuple[Policy, int | None]:
+    """Returns the policy that takes the batches, and their size if the caller must keep to one."""
+    return (policy.policy, policy.width) if isinstance(policy, FixedRows) else (policy, None)
+
+
+def _take(values: Any, positions: list[int]) -> Any:
+    if isinstance(values, np.ndarray):
+        return values.take(positions, axis=0)
+    return [values[at] for at in positions]

@@ -1,0 +1,28 @@
+"""Finds the compiled form of a loaded policy."""
+
+import gymnasium
+
+from rlgauge.core.agents import Agent, compiled
+from rlgauge.core.errors import InputError
+from rlgauge.core.protocols import Env
+from rlgauge.core.pure import Actor
+
+
+def actor_of(agent: Agent, env: Env) -> Actor:
+    """Returns an agent's actor for an environment's spaces.
+
+    Raises:
+        InputError: It has none.
+    """
+    probe: Env = gymnasium.Wrapper(env)
+    if (adapted := agent.adapt(probe)) is not probe:
+        raise InputError(
+            f"It acts behind the wrapper {type(adapted).__name__}, which cannot be compiled. Use "
+            "the Gymnasium form of the environment."
+        )
+    if actor := compiled(agent, env.action_space):
+        return actor
+    raise InputError(
+        "A JAX environment takes `random`, a JAX function, or an SB3 policy with no memory, masks "
+        "or convolutions. Use the Gymnasium form of the environment for others."
+    )

@@ -1,0 +1,172 @@
+"""A JAX function as a policy, which also runs on Gymnasium environments."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+from gymnasium import spaces as kinds
+
+from rlgauge.core import tracing
+from rlgauge.core.agents import FitContext, Fitted
+from rlgauge.core.errors import InputError
+from rlgauge.core.protocols import Batching, Context, Policy, Space, Spaces
+from rlgauge.core.pure import Actor, PurePolicy, WithoutParams
+from rlgauge.policies.inference.fixed_rows import FixedRows, default_width
+from rlgauge.policies.inference.jax.functions import function_actor, memory_of
+from rlgauge.policies.networks.spaces import example
+from rlgauge.policies.protocol import LoadedPolicy
+from rlgauge.policies.readings.questions import SCALES, ambiguous, range_choices, squashed_range
+from rlgauge.policies.running.agents import BareAgent
+from rlgauge.policies.running.held import Held
+from rlgauge.suite.policy_options import PolicyOptions
+
+
+def load_pure(held: Held, options: PolicyOptions) -> LoadedPolicy:
+    """Prepares a policy, which is identified by its arrays as well as by its code."""
+    digest, size, policy = hashlib.sha256(), 0, _as_policy(held)
+    for path, leaf in jax.tree.leaves_with_path((policy.params, policy.memory)):
+        if (array := np.asarray(leaf)).dtype.kind in "OSU":
+            raise InputError(
+                f"The policy's parameters hold a {type(leaf).__name__} at "
+                f"{jax.tree_util.keystr(path[1:])}. Give a tree of arrays."
+            )
+        digest.update(f"{jax.tree_util.keystr(path)}{array.dtype}{array.shape}".encode())
+        digest.update(array.tobytes())
+        size += array.size
+    width = options.batch_width or default_width(size)
+    return LoadedPolicy(
+        JaxAgent(held, options.for_running(), width),
+        {"kind": "jax", "params": digest.hexdigest(), "actions": options.actions},
+        name="policy" if isinstance(held.value, PurePolicy) else "",
+        reproducibility="unverified",
+        device=jax.default_backend(),
+        width=width,
+        uses=frozenset(["batch_width", "action_output"]),
+        may_preprocess=True,
+    )
+
+
+def _as_policy(held: Held) -> PurePolicy:
+    """Anything else is a function of an observation and a key, such as Brax's."""
+    if isinstance(held.value, PurePolicy):
+        return held.value
+    return PurePolicy(WithoutParams(held.value, held), takes_key=True)
+
+
+@dataclass(frozen=True, eq=False)
+class JaxAgent(BareAgent):
+    """A `PurePolicy`, its options, and the rows of each call outside the JAX engine."""
+
+    held: Held
+    options: PolicyOptions
+    width: int
+
+    @property
+    def policy(self) -> PurePolicy:
+        """The function and its parameters."""
+        return _as_policy(self.held)
+
+    def fit(self, context: FitContext) -> Fitted:
+        """Traces it, and runs it on a few observations to see its range and whether it draws."""
+        options, space = self.options, context.spaces.action
+        reading: tuple[str, ...] = ("the JAX function gets one observation",)
+        if options.action_output is not None:
+            reading += (f"its output {options.action_output} decides the action",)
+        fitted = Fitted(self, reading, gives_distribution=False, is_inferred=True)
+        if not context.has_exact_spaces:  # The engine traces it with the real observations.
+            may_draw = self.policy.takes_key and not self.policy.when_sampled
+            return replace(fitted, actions="own") if may_draw and not options.sampled else fitted
+        self.build(context.spaces)
+        assert context.spaces.observation is not None
+        assert space is not None
+        actor = self.compile(space)
+        observations = example(context.spaces.observation, np.random.default_rng(0), 32)
+
+        def actions(params: Any, seed: int = 0) -> Any:
+            key, memory = jax.random.key(seed), actor.memory
+            chosen = jax.vmap(lambda one: actor.act(params, key, one, memory)[0])(observations)
+            return np.asarray(chosen).reshape(32, -1)
+
+        if isinstance(space, kinds.Box) and options.action_range is None:
+            scrambled = (actions(_scrambled(actor.params, s, at)) for at, s in enumerate(SCALES))
+            if limits := squashed_range(actions(actor.params), lambda: scrambled, space):
+                raise ambiguous(range_choices(limits, space))
+        if self.policy.takes_key and not options.sampled:
+            draws = [actions(actor.params, seed) for seed in range(3)]
+            if any(not np.array_equal(draws[0], other) for other in draws):
+                return replace(fitted, actions="sampled")
+        return fitted
+
+    def compile(self, action_space: Space) -> Actor:
+        """Returns it as the JAX engine calls it."""
+        options = self.options
+        return function_actor(self.policy, action_space, options.sampled, options.action_output)
+
+    def build(self, spaces: Spaces) -> Policy:
+        """Returns it as the lane engine calls it."""
+        if spaces.observation is None or spaces.action is None:
+            raise InputError("A JAX policy needs the environment's spaces. Declare them.")
+        return FixedRows(_OnHost(self.compile(spaces.action), spaces), self.width)
+
+
+def _scrambled(params: Any, scale: float, seed: int) -> Any:
+    generator = np.random.default_rng(seed)
+
+    def scramble(leaf: Any) -> Any:
+        if np.ndim(leaf) < 2 or np.asarray(leaf).dtype.kind != "f":
+            return leaf
+        noise = generator.standard_normal(leaf.shape) * scale / leaf.size**0.25
+        return noise.astype(leaf.dtype)
+
+    return jax.tree.map(scramble, params)
+
+
+@dataclass(slots=True)
+class _State:
+    root: Any
+    memory: Any
+    step: int = 0
+
+
+class _OnHost:
+    """Its keys are those that the JAX engine would give."""
+
+    batching: Batching = "sensitive"
+
+    def __init__(self, actor: Actor, spaces: Spaces) -> None:
+        assert spaces.observation is not None
+        assert spaces.action is not None
+        self.reads, self._dtype = spaces.observation, spaces.action.dtype
+        observation = jax.tree.map(lambda x: x[0], example(self.reads, np.random.default_rng(0), 1))
+        like = memory_of(actor, observation)
+        self._params = jax.device_put(actor.params)
+        self._spare = _State(tracing.root_keys(0), jax.device_get(tracing.cast(actor.memory, like)))
+
+        def act(params: Any, root: Any, step: Any, observation: Any, memory: Any) -> Any:
+            key = tracing.policy_key(root, step)
+            action, memory, is_finite = actor.act(params, key, observation, memory)
+            return action, tracing.cast(memory, like), is_finite
+
+        self._act = jax.jit(jax.vmap(act, (None, 0, 0, 0, 0)))
+
+    def start(self, context: Context) -> _State:
+        return _State(tracing.root_keys(context.seed), self._spare.memory)
+
+    def act(self, observations: Any, states: Sequence[_State | None]) -> Any:
+        rows = [state or self._spare for state in states]
+        roots, steps = np.stack([r.root for r in rows]), np.array([r.step for r in rows], np.int32)
+        memory = jax.tree.map(lambda *parts: np.stack(parts), *(row.memory for row in rows))
+        results = self._act(self._params, roots, steps, observations, memory)
+        actions, memory, is_finite = jax.device_get(results)
+        if not all(fine for fine, state in zip(is_finite, states, strict=True) if state):
+            raise InputError("The policy's action is not finite, or is outside the action space")
+        for row, state in enumerate(states):
+            if state:
+                state.memory, state.step = (
+                    jax.tree.map(lambda x, r=row: x[r], memory),
+                    state.step + 1,
+                )
+        return actions.astype(self._dtype)

@@ -1,0 +1,131 @@
+"""A parsed feed-forward network, such as an SB3 checkpoint's, as an actor."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces as kinds
+
+from rlgauge.core.pure import Actor
+from rlgauge.core.structures import is_image, spaces_key
+from rlgauge.policies.inference.jax.functions import chosen
+from rlgauge.policies.networks.description import (
+    Activation,
+    Clamp,
+    Dense,
+    Network,
+    Square,
+    choices_of,
+    parts_of,
+)
+from rlgauge.policies.networks.distributions import Bernoulli, Categorical, EpsilonGreedy, Gaussian
+
+#: By their names in torch.nn, with torch's default arguments.
+ACTIVATIONS: dict[str, Any] = {
+    "CELU": jax.nn.celu,
+    "ELU": jax.nn.elu,
+    "GELU": partial(jax.nn.gelu, approximate=False),
+    "Hardswish": jax.nn.hard_swish,
+    "Hardtanh": jax.nn.hard_tanh,
+    "Identity": lambda x: x,
+    "LeakyReLU": jax.nn.leaky_relu,
+    "Mish": jax.nn.mish,
+    "ReLU": jax.nn.relu,
+    "ReLU6": jax.nn.relu6,
+    "SELU": jax.nn.selu,
+    "SiLU": jax.nn.silu,
+    "Sigmoid": jax.nn.sigmoid,
+    "Softplus": jax.nn.softplus,
+    "Softsign": jax.nn.soft_sign,
+    "Tanh": jnp.tanh,
+}
+
+
+def network_actor(network: Network, sampled: bool) -> Actor:
+    """Returns an actor whose weights and normalizer are arguments."""
+    chains = network.trunk, network.center, network.spread if sampled else ()
+    layers: Any = tuple(
+        tuple(None if isinstance(x, Dense) else x for x in chain) for chain in chains
+    )
+    distribution = network.distribution
+    params = {
+        "weights": [[(x.weight, x.bias) for x in c if isinstance(x, Dense)] for c in chains],
+        "normalizers": {
+            str(key): tuple(np.float32(part) for part in (n.mean, n.scale, n.limit))
+            for key, n in network.normalizers.items()
+        },
+        "epsilon": np.float32(getattr(distribution, "epsilon", 0)),
+    }
+    seen, space, scales = network.observation_space, network.action_space, network.scales_images
+
+    def act(params: Any, key: Any, observation: Any, memory: Any) -> Any:
+        inputs = _encoded(observation, seen, params["normalizers"], scales)
+        latent = _through(inputs, layers[0], params["weights"][0])
+        center = _through(latent, layers[1], params["weights"][1])
+        spread = _through(latent, layers[2], params["weights"][2]) if layers[2] else None
+        key = key if sampled else None
+        action = _action(distribution, space, center, spread, key, params["epsilon"])
+        # ReLU, argmax and clipping could each turn a NaN into a plausible action.
+        values = jnp.concatenate([inputs, center, *[spread] * (spread is not None)])
+        return action, memory, jnp.isfinite(values).all()
+
+    kind: Any = (
+        type(distribution),
+        *(getattr(distribution, n, None) for n in ("squashed", "spread")),
+    )
+    return Actor((layers, kind, sampled, scales, spaces_key(seen), spaces_key(space)), act, params)
+
+
+def _encoded(observation: Any, space: Any, normalizers: Any, scales_images: bool) -> Any:
+    parts: list[Any] = []
+    for key, part in parts_of(space).items():
+        values = jnp.asarray(observation if key is None else observation[key])
+        if str(key) in normalizers:
+            mean, scale, limit = normalizers[str(key)]
+            values = jnp.clip((values - mean) / scale, -limit, limit)
+        if isinstance(part, kinds.Discrete | kinds.MultiDiscrete):
+            parts += map(jax.nn.one_hot, values.ravel(), choices_of(part).tolist())
+        else:
+            values = values.ravel().astype(jnp.float32)
+            parts.append(values / 255 if scales_images and is_image(part) else values)
+    return jnp.concatenate(parts)
+
+
+def _through(values: Any, layers: Any, weights: Any) -> Any:
+    left = iter(weights)
+    for layer in layers:
+        if layer is None:
+            weight, bias = next(left)
+            # By default a GPU would round the inputs to 10 bits.
+            values = jnp.dot(values, weight, precision="highest") + bias
+        elif isinstance(layer, Activation):
+            values = ACTIVATIONS[layer.name](values)
+        elif isinstance(layer, Clamp):
+            values = jnp.clip(values, layer.low, layer.high)
+        elif isinstance(layer, Square):
+            values = values**2
+    return values
+
+
+def _action(distribution: Any, space: Any, center: Any, spread: Any, key: Any, epsilon: Any) -> Any:
+    if isinstance(distribution, EpsilonGreedy) and key is not None:
+        coin, die = jax.random.split(key)
+        center = jnp.where(
+            jax.random.uniform(coin) < epsilon, jax.random.uniform(die, center.shape), center
+        )
+        key = None
+    if isinstance(distribution, Categorical):
+        return chosen(center, distribution.sizes, space, key)[0]
+    if isinstance(distribution, Bernoulli):
+        noise = 0 if key is None else jax.random.logistic(key, center.shape)
+        return (center + noise > 0).astype(jnp.int32).reshape(space.shape)
+    assert isinstance(distribution, Gaussian)
+    if key is not None and spread is not None:
+        deviation = jnp.exp(spread) if distribution.spread == "log" else jnp.sqrt(spread)
+        center = center + deviation * jax.random.normal(key, center.shape)
+    values, low, high = center.reshape(space.shape), distribution.low, distribution.high
+    if distribution.squashed:
+        return low + 0.5 * (jnp.tanh(values) + 1) * (high - low)
+    return jnp.clip(values, low, high)

@@ -1,0 +1,92 @@
+"""Runs a torch module on batches of observations, as a reading says."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlgauge.core.protocols import Spaces
+from rlgauge.core.structures import mapped
+from rlgauge.policies.inference.pytorch.owned import evaluating, modules_in
+from rlgauge.policies.inference.pytorch.placing import tensor_maker
+from rlgauge.policies.networks.distributions import Array
+from rlgauge.policies.readings.arguments import (
+    MASKS,
+    MEMORIES,
+    initial_memory,
+    parameters_of,
+    reset_of,
+)
+from rlgauge.policies.readings.heads import Head
+from rlgauge.policies.readings.methods import resolved
+from rlgauge.policies.readings.outputs import split_memory
+from rlgauge.policies.readings.reading import Reading
+from rlgauge.policies.running.choosing import Outputs, choice_sizes
+from rlgauge.policies.running.model_policy import Model
+
+
+class ModuleModel(Model):
+    """A module, or the submodule or TorchScript method of an object that the reading names."""
+
+    def __init__(self, value: Any, reading: Reading, spaces: Spaces, device: str) -> None:
+        self._reading, self._space = reading, spaces.observation
+        self._module = resolved(value, reading.call.method)
+        self._modules = modules_in(value)
+        self._tensors = tensor_maker(self._modules, device, reading.call.form.integers)
+        self._head = Head(spaces.action, reading.meaning)
+        self._options = sum(choice_sizes(spaces.action))
+        self._names = [parameter.name for parameter in parameters_of(self._module)]
+        keys = getattr(spaces.observation, "spaces", None)
+        self._by_key = isinstance(keys, dict) and len(keys) > 1 and keys.keys() <= set(self._names)
+        taken = {*reading.call.arguments, *(keys if self._by_key and keys else ())}
+        further = [name for name in self._names[1:] if name not in taken]
+        self._masks = [name for name in further if name in MASKS and self._options]
+        self._memory_name = next((name for name in further if name in MEMORIES), None)
+        self._owner = self._module if isinstance(self._module, torch.nn.Module) else value
+        self._reset = reset_of(self._owner)
+        self.is_reset = self._reset is not None
+        self.keeps_memory = self.is_reset or self._memory_name is not None
+        self._modes = ExitStack()
+
+    def __enter__(self) -> None:
+        self._modes.enter_context(evaluating(self._modules))
+
+    def __exit__(self, *error: Any) -> None:
+        self._modes.close()
+
+    def begin(self, seed: int) -> None:
+        """Clears its memory."""
+        if self._reset:
+            self._reset(seed)
+        if self._memory_name:
+            self._kept = initial_memory(self._owner)
+
+    def __call__(self, observations: Any, memory: Sequence[Array], masks: Array | None) -> Outputs:
+        """Returns the distribution that the reading makes of the module's result."""
+        rows = self._reading.call.width
+        return self._head(self._reading.output.pick(self.result(observations, masks)), rows)
+
+    def result(self, observations: Any, masks: Array | None) -> Any:
+        """Returns all that the module returns for a batch, but its memory."""
+        call = self._reading.call
+        inputs = self._as_input(call.form.convert(observations, self._space))
+        keywords = dict(call.arguments)
+        for name in self._masks:
+            legal = np.ones((call.width, self._options), bool) if masks is None else masks
+            keywords[name] = self._as_input(legal).bool()
+        if self._memory_name:
+            keywords[self._memory_name] = self._kept
+        with torch.no_grad():
+            if self._by_key and not call.form.key:
+                result = self._module(**keywords | inputs)
+            else:
+                result = self._module(inputs, **keywords)
+        if self._memory_name:
+            result, self._kept = split_memory(result, self._kept)
+        return result
+
+    def _as_input(self, batch: Any) -> Any:
+        is_batch = self._reading.call.form.batch
+        return self._tensors(batch if is_batch else mapped(lambda part: part[0], batch))

@@ -1,0 +1,1 @@
+"""One loader for each kind of source. `registry.py` lists them."""

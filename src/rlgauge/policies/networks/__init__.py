@@ -1,0 +1,1 @@
+"""The one description of a network, its builder, and the distributions over actions."""

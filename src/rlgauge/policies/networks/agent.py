@@ -1,0 +1,154 @@
+"""Runs a network on batches, with each row's action independent of the others."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from rlgauge.core.agents import FitContext, Fitted
+from rlgauge.core.errors import InputError
+from rlgauge.core.protocols import Policy, Space, Spaces
+from rlgauge.core.pure import Actor
+from rlgauge.policies.inference.fixed_rows import FixedRows, default_width
+from rlgauge.policies.inference.onnx_session import Session, graph_device
+from rlgauge.policies.networks.description import Encoder, Network
+from rlgauge.policies.networks.distributions import Array
+from rlgauge.policies.networks.onnx_graph import build_graph, memory_sizes
+from rlgauge.policies.networks.spaces import TrainedSpaces, example
+from rlgauge.policies.running.agents import BareAgent
+from rlgauge.policies.running.choosing import Chooser, Masking, Outputs
+from rlgauge.policies.running.model_policy import Model, ModelPolicy
+from rlgauge.suite.policy_options import PolicyOptions
+
+_PROBE_ROWS = 37
+_PROBE_SIZES = (2, 3, 4, 5, 7, 12, 16, _PROBE_ROWS)
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkAgent(BareAgent):
+    """A network as a graph.
+
+    Attributes:
+        network: The network, less its layers, which `graph` holds.
+        graph: The layers as an ONNX model.
+        memory: The widths of its memories.
+        trained: The spaces that it fits.
+        sampled: Whether actions are drawn rather than greedy.
+        masking: What is done about masks.
+        diverged: Whether any weight is not finite.
+        device: Where it runs.
+        width: The rows of each call on a GPU, whose kernels are not batch-invariant.
+        dense: The network with its layers, if JAX can run it: it has no memory or convolution.
+    """
+
+    network: Network
+    graph: bytes = field(repr=False)
+    memory: tuple[int, ...]
+    trained: TrainedSpaces
+    sampled: bool
+    masking: Masking
+    diverged: bool
+    device: str
+    width: int | None
+    dense: Network | None = field(repr=False)
+
+    @classmethod
+    def of(
+        cls, network: Network, trained: TrainedSpaces, options: PolicyOptions, masking: Masking
+    ) -> Self:
+        """Builds the graph, once for all workers."""
+        weights = network.weights
+        size = sum(array.size for array in weights)
+        device = graph_device(options.device, size)
+        extractors = dict.fromkeys(network.extractors, ())
+        return cls(
+            replace(network, trunk=(), center=(), spread=(), extractors=extractors),
+            build_graph(network),
+            tuple(memory_sizes(network)),
+            trained,
+            options.sampled,
+            masking,
+            not all(np.isfinite(array).all() for array in weights),
+            device,
+            None if device == "cpu" else options.batch_width or default_width(size),
+            None if network.extractors or memory_sizes(network) else network,
+        )
+
+    def fit(self, context: FitContext) -> Fitted:
+        """Requires the kinds and sizes that the network was trained on."""
+        Chooser(self.network.action_space, self.sampled, self.masking)
+        normalizes = ("observations are normalized",) if self.network.normalizers else ()
+        reading = (*normalizes, "its network runs as its trainer would run it")
+        return Fitted(self, reading, doubts=self.trained.check(context.spaces))
+
+    def compile(self, action_space: Space) -> Actor | None:
+        """Returns it in JAX, unless it has a memory or convolutions, or needs masks."""
+        if self.dense is None or self.masking == "required":
+            return None
+        from rlgauge.policies.inference.jax.networks import network_actor
+
+        return network_actor(self.dense, self.sampled)
+
+    def build(self, spaces: Spaces) -> Policy:
+        """Starts a session. Where this processor rounds by the batch, rows are run one by one."""
+        reads = self.trained.observation if spaces.observation is None else spaces.observation
+        model = _GraphModel(self, reads)
+        chooser = Chooser(self.network.action_space, self.sampled, self.masking)
+        policy = ModelPolicy(model, reads, chooser, "invariant")
+        if self.width is None and (self.diverged or model.is_invariant()):
+            return policy
+        return FixedRows(policy, self.width or 1)
+
+
+class _GraphModel(Model):
+    def __init__(self, agent: NetworkAgent, reads: Any) -> None:
+        self.memory = [np.zeros(size, np.float32) for size in agent.memory]
+        self._agent, self._reads = agent, reads
+        self._key = agent.trained.key_in(reads)
+        self._encode = Encoder(agent.network, reads[self._key] if self._key else reads)
+        # Fused kernels are not the ones that the tests show to be batch-invariant at any width.
+        # Convolutions gain too much from them, and go image by image anyway.
+        self._session = Session(agent.graph, agent.device, bool(agent.network.extractors))
+
+    def __call__(self, observations: Any, memory: Sequence[Array], masks: Array | None) -> Outputs:
+        inputs = self._encode(observations[self._key] if self._key else observations)
+        # ReLU can turn a NaN into a plausible output.
+        for values in inputs:
+            if values.dtype != np.uint8 and not np.isfinite(values).all():
+                raise InputError("The observation is not finite, so there is no finite action")
+        if self._agent.diverged:
+            raise InputError("The policy's weights are not finite, so there is no finite action")
+        return self._run([*inputs, *memory])
+
+    def _run(self, inputs: list[Array]) -> Outputs:
+        outputs = self._session(inputs)
+        heads = len(outputs) - len(self.memory)
+        spread = outputs[1] if heads > 1 else None
+        return Outputs(self._agent.network.distribution, outputs[0], spread, outputs[heads:])
+
+    def is_invariant(self) -> bool:
+        """Compares rows run alone with the same rows in batches of several sizes."""
+        generator = np.random.default_rng(0)
+        observations = example(self._reads, generator, _PROBE_ROWS)
+        inputs = self._encode(observations[self._key] if self._key else observations)
+        inputs = [
+            # Normalizing or a one-hot code may leave nothing for rounding to show in.
+            x if x.dtype == np.uint8 else generator.standard_normal(x.shape, dtype=np.float32)
+            for x in inputs + [np.tile(part, (_PROBE_ROWS, 1)) for part in self.memory]
+        ]
+        noise = self._agent.network.distribution.noise(generator, _PROBE_ROWS)
+
+        def bits(rows: slice) -> list[list[bytes]]:
+            distribution, center, spread, memory = self._run([part[rows] for part in inputs])
+            actions = (
+                distribution.sample(center, spread, noise[rows])
+                if self._agent.sampled
+                else distribution.greedy(center)
+            )
+            results = [center, actions, *memory, *([] if spread is None else [spread])]
+            return [[part.tobytes() for part in row] for row in zip(*results, strict=True)]
+
+        with np.errstate(all="ignore"):
+            alone = [bits(slice(row, row + 1))[0] for row in range(_PROBE_ROWS)]
+            return all(bits(slice(-size, None)) == alone[-size:] for size in _PROBE_SIZES)

@@ -1,0 +1,171 @@
+"""The agent of a function, an object or a torch module, which has a reading once it is fitted."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rlgauge.core.agents import FitContext, Fitted
+from rlgauge.core.protocols import Policy, Space, Spaces
+from rlgauge.core.pure import Actor, PurePolicy, WithoutParams
+from rlgauge.policies.inference.pytorch.owned import modules_in
+from rlgauge.policies.readings.arguments import MEMORIES, switches, wanted_by
+from rlgauge.policies.readings.batching import batched_policy
+from rlgauge.policies.readings.inputs import InputForm
+from rlgauge.policies.readings.methods import is_network, resolved, submodules
+from rlgauge.policies.readings.object_state import cannot_draw
+from rlgauge.policies.readings.outputs import OutputPath
+from rlgauge.policies.readings.python_code import (
+    PythonCallee,
+    fixed_arguments,
+    may_take_batch,
+    subject_of,
+)
+from rlgauge.policies.readings.questions import Choice, ambiguous
+from rlgauge.policies.readings.reading import Call, Reading
+from rlgauge.policies.readings.settling import Settled, example_episodes, settle
+from rlgauge.policies.readings.trial import Episodes
+from rlgauge.policies.running.agents import BareAgent
+from rlgauge.policies.running.callables import CallablePolicy, ScoringCallablePolicy
+from rlgauge.policies.running.choosing import Chooser, masking
+from rlgauge.policies.running.held import Held
+from rlgauge.suite.policy_options import PolicyOptions
+
+#: Code that is no bare network is tried on this many real episodes of this many steps.
+_EPISODES, _STEPS = 2, 8
+
+
+@dataclass(frozen=True, eq=False)
+class PythonAgent(BareAgent):
+    """The user's object, and all that is known about how to call it.
+
+    Attributes:
+        held: The object.
+        methods: Those that may act.
+        options: The policy's, without those that hold objects which a worker has no use for.
+        device: Where its modules run.
+        moves: Whether the object is a module that is to be copied there.
+        widths: The sizes of batch that a bare network is tried with, before one row.
+        settled: Its reading, once it is fitted.
+    """
+
+    held: Held
+    methods: tuple[str, ...]
+    options: PolicyOptions
+    device: str = "cpu"
+    moves: bool = False
+    widths: tuple[int, ...] = ()
+    settled: Settled | None = None
+
+    def prepared(self, spaces: Spaces) -> Any:
+        """Returns the object that is called."""
+        if not self.moves:
+            return self.held.value
+        from rlgauge.policies.inference.pytorch.placing import as_module, placed
+
+        return placed(as_module(self.held.value), self.device)
+
+    def fit(self, context: FitContext) -> Fitted:
+        """Tries the object out, unless there is only one way to call it."""
+        value, options = self.prepared(context.spaces), self.options
+        settled = self._tried(value, context) or self._declared(value)
+        reading = settled.reading
+        is_bare = is_network(resolved(value, reading.call.method))
+        gives_scores = reading.meaning not in ("actions", "auto")
+        identity = {
+            "actions": options.actions if options.sampled and settled.follows_mode else None,
+            "masks": options.masks if gives_scores and options.masks != "auto" else None,
+            "outputs": options.outputs if gives_scores and options.outputs != "auto" else None,
+        }
+        return Fitted(
+            replace(self, settled=settled),
+            self.clauses(value, reading),
+            settled.actions,
+            settled.doubts,
+            gives_distribution=gives_scores or (is_bare and settled.actions is None),
+            is_inferred=True,
+            identity=identity,
+            output_size=settled.output_size if is_bare else None,
+        )
+
+    def clauses(self, value: Any, reading: Reading) -> tuple[str, ...]:
+        """Says how it is called."""
+        return reading.clauses(subject_of(value, reading.call.method))
+
+    def _tried(self, value: Any, context: FitContext) -> Settled | None:
+        functions = [resolved(value, method) for method in self.methods]
+        episodes: Episodes = []
+        if all(map(is_network, functions)):
+            episodes = example_episodes(context) or context.episodes(_EPISODES, _STEPS)
+        elif self._is_open(value) and not any(map(_needs_live_episode, functions)):
+            episodes = context.episodes(_EPISODES, _STEPS)
+        if not episodes:
+            return None
+        callee = PythonCallee(value, context.spaces, self.options, self.device, self.widths)
+        reserves = submodules(value) if self.options.call is None else []
+        return settle(callee, self.methods, reserves, episodes, context, self.options)
+
+    def _is_open(self, value: Any) -> bool:
+        """A function of an observation alone has one reading, and is never called in advance."""
+        method, options = self.methods[0], self.options
+        function = resolved(value, method)
+        return bool(
+            len(self.methods) > 1
+            or modules_in(value)
+            or may_take_batch(value, method)
+            or switches(function)
+            or fixed_arguments(function, options)
+            or set(wanted_by(function)) & set(MEMORIES)
+            or options.action_output is not None
+            or options.outputs not in ("auto", "actions")
+        )
+
+    def _declared(self, value: Any) -> Settled:
+        """Returns the reading that the options and the signature give, without a trial."""
+        if len(self.methods) > 1:
+            raise ambiguous([Choice({"call": method or "__call__"}) for method in self.methods])
+        (method,), options = self.methods, self.options
+        function = resolved(value, method)
+        is_bare = is_network(function)
+        form = InputForm(batch=is_bare or may_take_batch(value, method), tensors=is_bare)
+        call = Call(method, form.following(options.inputs), fixed_arguments(function, options))
+        output = OutputPath()
+        if (name := options.action_output) is not None:
+            output = OutputPath((int(name) if name.lstrip("-").isdecimal() else name,), (name,))
+        elif set(wanted_by(function)) & set(MEMORIES) and (is_bare or form.batch):
+            output = OutputPath((0,), ("0",))
+        meaning = options.outputs if is_bare or options.outputs != "auto" else "actions"
+        is_fixed = not ({"rng", "env"} & set(wanted_by(function))) and cannot_draw(value)
+        actions = None if options.sampled or is_fixed else "own"
+        return Settled(Reading(call, output, meaning), "opaque", actions, meaning != "actions")  # type: ignore[arg-type]
+
+    def build(self, spaces: Spaces) -> Policy:
+        """Returns the policy that follows its reading."""
+        assert self.settled
+        value, reading, options = self.prepared(spaces), self.settled.reading, self.options
+        chooser = Chooser(spaces.action, options.sampled, masking(options.masks, "obeyed"))
+        if is_network(resolved(value, reading.call.method)):
+            from rlgauge.policies.inference.pytorch.module_model import ModuleModel
+
+            model = ModuleModel(value, reading, spaces, self.device)
+            batching, width = self.settled.batching, reading.call.width
+            return batched_policy(model, spaces.observation, chooser, batching, width)
+        kind = CallablePolicy if reading.meaning == "actions" else ScoringCallablePolicy
+        return kind(value, reading, spaces, chooser, self.device)
+
+    def compile(self, action_space: Space) -> Actor | None:
+        """Returns a function of the observation alone as it is, for JAX to trace."""
+        value = self.held.value
+        if (
+            self.methods != ("",)
+            or wanted_by(value)
+            or self.options.call_kwargs
+            or modules_in(value)
+        ):
+            return None
+        from rlgauge.policies.inference.jax.functions import function_actor
+
+        policy = PurePolicy(WithoutParams(value, self.held))
+        return function_actor(policy, action_space, False, self.options.action_output)
+
+
+def _needs_live_episode(function: Any) -> bool:
+    return bool({"env", "history"} & set(wanted_by(function)))

@@ -1,0 +1,224 @@
+"""A function, an object or a torch module as something to try out."""
+
+import itertools
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rlgauge.core.agents import Observed
+from rlgauge.core.errors import InputError
+from rlgauge.core.global_state import RandomState, seed_global_generators
+from rlgauge.core.protocols import Batching, Spaces
+from rlgauge.core.structures import mapped
+from rlgauge.core.text import listing
+from rlgauge.policies.inference.pytorch.owned import is_module, modules_in
+from rlgauge.policies.networks.distributions import Array
+from rlgauge.policies.networks.spaces import example
+from rlgauge.policies.readings.arguments import mode_arguments, switches, wanted_by
+from rlgauge.policies.readings.batching import batching_of
+from rlgauge.policies.readings.inputs import InputForm, has_indices, layouts
+from rlgauge.policies.readings.methods import is_network, resolved, unfilled
+from rlgauge.policies.readings.object_state import ObjectState
+from rlgauge.policies.readings.outputs import WithoutMemory
+from rlgauge.policies.readings.reading import Call, Reading
+from rlgauge.policies.readings.trial import Answers, Episodes, batches, until_fault
+from rlgauge.policies.running.agents import entered
+from rlgauge.policies.running.callables import CallablePolicy
+from rlgauge.policies.running.choosing import Chooser
+from rlgauge.policies.running.contexts import StoredContext
+from rlgauge.suite.policy_options import PolicyOptions
+
+
+def fixed_arguments(function: Any, options: PolicyOptions) -> dict[str, Any]:
+    """Returns the keywords that a function gets at every step."""
+    return mode_arguments(function, options.sampled) | options.call_kwargs
+
+
+def may_take_batch(value: Any, method: str) -> bool:
+    """Whether a method looks like that of SB3 or scikit-learn, which take a batch of arrays."""
+    function = resolved(value, method)
+    is_predict = function == getattr(getattr(function, "__self__", value), "predict", None)
+    return bool(is_predict) or "episode_start" in wanted_by(function)
+
+
+def subject_of(value: Any, method: str) -> str:
+    """Says what is called."""
+    function = resolved(value, method)
+    if function is value:
+        return "the module" if is_module(value) else "the function"
+    return f"its submodule {method}" if is_module(function) else f"its method {method}"
+
+
+class PythonCallee:
+    """See `Callee`.
+
+    Args:
+        value: The user's function or object.
+        spaces: The environment's.
+        options: The policy's.
+        device: Where its modules are.
+        widths: The sizes of batch to try on a bare network, before one row.
+    """
+
+    def __init__(
+        self, value: Any, spaces: Spaces, options: PolicyOptions, device: str, widths: Sequence[int]
+    ) -> None:
+        self._value, self._spaces, self._options = value, spaces, options
+        self._device, self._widths = device, widths
+        self._modules = modules_in(value)
+        self._state = ObjectState(value)
+
+    def calls(self, method: str) -> list[list[Call]]:
+        """Arrays go before tensors, whole batches before single rows, and indices before floats."""
+        function, space = resolved(self._value, method), self._spaces.observation
+        arguments = fixed_arguments(function, self._options)
+        dtypes = (True, False) if has_indices(space) else (False,)
+
+        def as_tensors(batches: Sequence[bool], width: int = 1) -> list[list[Call]]:
+            return [
+                [
+                    Call(method, form, arguments, width)
+                    for batch in batches
+                    for form in layouts(space, InputForm(batch, tensors=True, integers=integers))
+                ]
+                for integers in dtypes
+            ]
+
+        if is_network(function):
+            remembers = self._model(Reading(Call(method, arguments=arguments))).keeps_memory
+            widths = [] if remembers else [width for width in self._widths if width > 1]
+            tiers = [tier for width in widths for tier in as_tensors([True], width)]
+            return self._as_asked([*tiers, *as_tensors([True, False])])
+        if lacking := unfilled(function, arguments, self._options.sampled):
+            raise InputError(
+                f"{self.subject(method).capitalize()} also takes {listing(lacking)}. Give that in "
+                "`call_kwargs`"
+            )
+        single, batch = (Call(method, InputForm(rows), arguments) for rows in (False, True))
+        if may_take_batch(self._value, method):
+            tiers = [[batch, single]]
+        else:
+            tiers = [[single, batch]] if self._modules else [[single], [batch]]
+        return self._as_asked(tiers + (as_tensors([False, True]) if self._modules else []))
+
+    def _as_asked(self, tiers: list[list[Call]]) -> list[list[Call]]:
+        words, asked = self._options.inputs, []
+        for tier in tiers:
+            forms = {call.form.following(words): call for call in tier}
+            asked.append(
+                [
+                    replace(call, form=form, width=call.width if form.batch else 1)
+                    for form, call in forms.items()
+                ]
+            )
+        return asked
+
+    def switches(self, method: str) -> Mapping[str, Any]:
+        """Reads them from the signature."""
+        return switches(resolved(self._value, method))
+
+    def answer(self, call: Call, episodes: Episodes, seed: int) -> Answers:
+        """Seeds every generator that it can reach, so that another seed shows any draw."""
+        ask = self._of_network if self.is_network(call.method) else self._of_function
+        try:
+            self._state.seed_generators(seed)
+            seed_global_generators(seed)
+            own, before = self._state.generator_states(), RandomState.capture()
+            results = until_fault(ask(call, episodes, seed))
+            has_stream = "rng" in wanted_by(resolved(self._value, call.method))
+            beside_torch = replace(before, torch=None).has_moved()
+            if has_stream or beside_torch or own != self._state.generator_states():
+                return Answers(results, "another")
+            return Answers(results, "torch" if before.has_moved() else None)
+        finally:
+            self._state.restore()
+
+    def _of_network(self, call: Call, episodes: Episodes, seed: int) -> Iterator[Any]:
+        model = self._model(Reading(call))
+        with entered(model):
+            for episode in episodes if call.width == 1 else [list(itertools.chain(*episodes))]:
+                model.begin(seed)
+                for observations, masks in batches(episode, call.width):
+                    yield _copied(model.result(observations, masks))
+
+    def _of_function(self, call: Call, episodes: Episodes, seed: int) -> Iterator[Any]:
+        chooser = Chooser(self._spaces.action, False, "obeyed")
+        policy = CallablePolicy(self._value, Reading(call), self._spaces, chooser, self._device)
+        with entered(policy):
+            for number, episode in enumerate(episodes):
+                context = StoredContext(1000 * seed + number, number, agent=self._spaces.agent)
+                state = policy.start(context)
+                for step in episode:
+                    context.info, context.legal = step.info, step.mask
+                    yield _copied(policy.result(step.observation, state))
+
+    def _model(self, reading: Reading) -> Any:
+        from rlgauge.policies.inference.pytorch.module_model import ModuleModel
+
+        return ModuleModel(self._value, reading, self._spaces, self._device)
+
+    def batching(self, reading: Reading) -> Batching | None:
+        """Only a bare network can be batched."""
+        space = self._spaces.observation
+        if space is None or not self.is_network(reading.call.method):
+            return "opaque"
+        try:
+            return batching_of(self._model(reading), space, reading.call.width)
+        finally:
+            self._state.restore()
+
+    def is_network(self, method: str) -> bool:
+        """Whether it is a torch module."""
+        return is_network(resolved(self._value, method))
+
+    @contextmanager
+    def without_noise(self) -> Iterator[list[Array]]:
+        """Reaches torch's draws only."""
+        if "torch" not in sys.modules:
+            yield []
+            return
+        from rlgauge.policies.inference.pytorch.probing import WithoutNoise
+
+        with WithoutNoise() as mode:
+            yield mode.probabilities
+
+    @contextmanager
+    def scrambled(self, scale: float, seed: int) -> Iterator[bool]:
+        """Reaches the weights of torch modules only."""
+        context: Any = nullcontext()
+        if self._modules:
+            from rlgauge.policies.inference.pytorch.probing import scrambled_weights
+
+            context = scrambled_weights(self._modules, scale, seed)
+        with context:
+            yield bool(self._modules)
+
+    def takes_raw_pixels(self, reading: Reading) -> bool:
+        """Code that takes arrays has seen to its own preprocessing."""
+        space = self._spaces.observation
+        if space is None or not reading.call.form.tensors:
+            return False
+        from rlgauge.policies.inference.pytorch.probing import gets_raw_pixels
+
+        def white(part: Any) -> Any:
+            return np.full_like(part[0], 255) if part.dtype == np.uint8 else part[0]
+
+        step = Observed(mapped(white, example(space, np.random.default_rng(0), 1)), {})
+        return gets_raw_pixels(self._modules, lambda: self.answer(reading.call, [[step]], 0))
+
+    def subject(self, method: str) -> str:
+        """Says what is called."""
+        return subject_of(self._value, method)
+
+
+def _copied(result: Any) -> Any:
+    """A policy may return the same buffer at every step."""
+    if isinstance(result, np.ndarray):
+        return result.copy()
+    if type(result) in (tuple, list, WithoutMemory):
+        return type(result)(map(_copied, result))
+    return result.detach().clone() if hasattr(result, "requires_grad") else result

@@ -1,0 +1,302 @@
+"""One reading or an error: narrows the candidates by evidence, and never by their order."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+from gymnasium import spaces as kinds
+
+from rlgauge.core.agents import FitContext, Observed
+from rlgauge.core.errors import InputError, describe
+from rlgauge.core.global_state import preserved_random_state
+from rlgauge.core.protocols import Batching
+from rlgauge.core.records import ActionMode, RunWarning
+from rlgauge.core.structures import rows_of
+from rlgauge.core.text import shorten
+from rlgauge.policies.networks.spaces import example, outline
+from rlgauge.policies.readings.arguments import GREEDY_FLAGS, TRAINING_FLAGS
+from rlgauge.policies.readings.batching import HiddenStateError
+from rlgauge.policies.readings.methods import ACTING_METHODS
+from rlgauge.policies.readings.questions import require_one_answer
+from rlgauge.policies.readings.reading import Reading
+from rlgauge.policies.readings.trial import Behaviour, Callee, Candidate, Episodes, Trial, are_close
+from rlgauge.suite.policy_options import PolicyOptions
+
+#: Rival readings are compared on this many real observations, from so many episodes of this length.
+_COMPARED, _EPISODES, _STEPS = 96, 4, 100
+_EXAMPLES = 16
+_MIXES = RunWarning(
+    "rows-dependent",
+    "its rows depend on one another, as under a batch norm without running statistics, so it gets "
+    "one at a time. It may have acted otherwise in the batches of training",
+)
+_DRAWS = RunWarning(
+    "greedy-draws",
+    "it draws its actions at random although they are to be greedy, and no greedy way to call it "
+    "was found, so this is the score of its sampled actions. `call` and `call_kwargs` can name one",
+)
+NOTHING_TO_SAMPLE = RunWarning(
+    "nothing-to-sample",
+    "it returns actions rather than logits or a distribution, so none are sampled",
+)
+
+
+@dataclass(frozen=True)
+class Settled:
+    """The one reading of a policy.
+
+    Attributes:
+        reading: The reading.
+        batching: How it may be batched.
+        actions: How its actions come about, if that is not what was asked for.
+        follows_mode: Whether it would have been read or would act otherwise under other `actions`.
+        doubts: What was noticed on the way.
+        output_size: The numbers in its output for one observation.
+    """
+
+    reading: Reading
+    batching: Batching
+    actions: ActionMode | None
+    follows_mode: bool = False
+    doubts: tuple[RunWarning, ...] = ()
+    output_size: int | None = None
+
+
+def example_episodes(context: FitContext) -> Episodes:
+    """Returns made-up observations, which show well enough what shapes a network takes."""
+    if (space := context.spaces.observation) is None:
+        return []
+    batch = example(space, np.random.default_rng(0), _EXAMPLES)
+    return [[Observed(observation, {}) for observation in rows_of(batch, _EXAMPLES)]]
+
+
+def settle(
+    callee: Callee,
+    methods: Sequence[str],
+    reserves: Sequence[str],
+    episodes: Episodes,
+    context: FitContext,
+    options: PolicyOptions,
+) -> Settled:
+    """Returns the reading that fits, or one of several that act alike on real observations.
+
+    Args:
+        callee: The policy.
+        methods: Those that may act.
+        reserves: Submodules, which count only as the greedy form of a method that samples.
+        episodes: The observations on which to see which readings fit.
+        context: The environment.
+        options: What the user has settled already.
+
+    Raises:
+        InputError: No reading fits, or several do and act differently. It names the options.
+    """
+    trial = Trial(callee, episodes, context.spaces.action, options)
+    with preserved_random_state(), np.errstate(all="ignore"):
+        found = _fitting(trial, methods, context)
+        candidates = _without_other_mode(trial, _with_flags(trial, found), reserves)
+        distinct = _distinct(trial, candidates, context)
+        require_one_answer(trial, distinct, context.spaces.observation, len(methods) > 1)
+    (chosen,) = distinct
+    gives_actions = chosen.reading.meaning in ("actions", "unsquashed")
+    actions: ActionMode | None = None
+    doubts = [_MIXES] if trial.mixes_rows else []
+    if chosen.varies and not options.sampled:
+        actions, doubts = "sampled", [*doubts, _DRAWS]
+    elif chosen.may_vary and not options.sampled:
+        actions = "own"
+    elif options.sampled and gives_actions and not chosen.may_vary:
+        doubts.append(NOTHING_TO_SAMPLE)
+    has_flags = any(name in GREEDY_FLAGS for name in callee.switches(chosen.reading.call.method))
+    follows = has_flags or not gives_actions or (chosen.may_vary and len(found) + len(reserves) > 1)
+    size = chosen.behaviour.center.shape[1]
+    return Settled(chosen.reading, chosen.batching, actions, follows, tuple(doubts), size)
+
+
+def _fitting(trial: Trial, methods: Sequence[str], context: FitContext) -> list[Candidate]:
+    found: list[Candidate] = []
+    faults: dict[str, Exception] = {}
+    for method in methods:
+        try:
+            found += trial.fitting(method)
+        except HiddenStateError:
+            raise
+        except Exception as error:
+            faults[method] = error
+    blocked = next((method for method in faults if method in ACTING_METHODS), None)
+    if found and not blocked:
+        return found
+    method = blocked or next(iter(faults))
+    fault = faults[method]
+    if isinstance(fault, InputError):
+        problem, cause = f"{str(fault).removesuffix('.')}.", fault.__cause__
+    else:
+        subject = trial.callee.subject(method) if method else "it"
+        problem, cause = _explained(fault, subject, context), fault
+    if found:
+        other = found[0].reading.call.method
+        problem += (
+            f"\nIts method {method} is likely the one that acts. If {trial.callee.subject(other)} "
+            f"acts instead, set `call={other or '__call__'!r}`."
+        )
+    elif len(methods) > 1:
+        problem += f"\nThat is {trial.callee.subject(method)}. `call` names another method."
+    raise InputError(problem) from cause
+
+
+def _explained(fault: Exception, subject: str, context: FitContext) -> str:
+    return (
+        f"On {outline(context.spaces.observation)} observations {subject} raises "
+        f"{shorten(describe(fault), 400)}\nCheck the environment, and give it any wrappers that it "
+        "was trained behind (`policy_wrappers`). Or give a function from one observation to one "
+        "action."
+    )
+
+
+def _with_flags(trial: Trial, candidates: list[Candidate]) -> list[Candidate]:
+    """Sets the flags that are seen to turn exploration off or on, and adds the doubtful ones."""
+    return [each for candidate in candidates for each in _flag_variants(trial, candidate)]
+
+
+def _flag_variants(trial: Trial, base: Candidate) -> list[Candidate]:
+    call, sampled = base.reading.call, trial.options.sampled
+    switches = {
+        k: v for k, v in trial.callee.switches(call.method).items() if k not in call.arguments
+    }
+
+    def variant(changes: dict[str, object]) -> Candidate | None:
+        with suppress(Exception):
+            found = trial.readings(replace(call, arguments={**call.arguments, **changes}))
+            same = [c for c in found if c.reading.output.position == base.reading.output.position]
+            return next(iter(same), None)
+        return None
+
+    asked = {name: greedy != sampled for name, greedy in GREEDY_FLAGS.items()}
+    known: dict[str, object] = {
+        name: asked[name]
+        for name, default in switches.items()
+        if name in asked and default is (not asked[name])
+        if not (sampled and name in TRAINING_FLAGS)
+    }
+    if known and (flagged := variant(known)):
+        if sampled:
+            return [flagged if flagged.may_vary and not base.varies else base]
+        if base.may_vary and not flagged.varies:
+            base, call = flagged, flagged.reading.call
+        elif not base.may_vary:  # The flag does something else than its name suggests, or nothing.
+            return [base, flagged]
+    if sampled or not base.may_vary:
+        return [base]
+    others = {
+        k: not v if isinstance(v, bool) else 0.0 for k, v in switches.items() if k not in known
+    }
+    for name, value in others.items():
+        calmer = variant({name: value})
+        is_level = not isinstance(value, bool)
+        if calmer and not calmer.varies and (is_level or base.varies or not calmer.may_vary):
+            stated = replace(call, arguments={**call.arguments, name: switches[name]})
+            return [calmer, replace(base, reading=replace(base.reading, call=stated), varies=True)]
+    return [base]
+
+
+def _without_other_mode(
+    trial: Trial, candidates: list[Candidate], reserves: Sequence[str]
+) -> list[Candidate]:
+    """Of a reading that samples and its greedy form, keeps the one that `actions` asks for."""
+    sampled = trial.options.sampled
+    kept = [c for c in candidates if c.claim != "reserve"]
+    named = [c for c in kept if c.claim == "action"]
+    if any(c.varies == sampled for c in named):
+        kept = [c for c in kept if c not in named or c.varies == sampled]
+    submodules: list[Candidate] | None = None
+    for sampler in [c for c in kept if c.may_vary]:
+        if sampler not in kept or not (mode := _mode_of(trial, sampler)):
+            continue
+        forms = [c for c in candidates if not c.may_vary and _is_mode(c.behaviour, mode)]
+        if not forms:
+            submodules = _submodules(trial, reserves) if submodules is None else submodules
+            forms = [c for c in submodules if not c.may_vary and _is_mode(c.behaviour, mode)]
+        if not forms:
+            continue
+        winner = sampler if sampled else forms[0]
+        kept = [winner if c is sampler else c for c in kept if c not in forms]
+        if sampler.reading.output.position == 0:
+            # The action has been found, so the rest of a tuple is its log-probability, a value or
+            # the like. That is, unless it is the same action after a tanh.
+            kept = [
+                c
+                for c in kept
+                if c is winner or not c.reading.output.keys or _is_squashed(trial, c, mode)
+            ]
+    return kept
+
+
+def _mode_of(trial: Trial, candidate: Candidate) -> Behaviour | None:
+    with suppress(Exception):
+        mode = trial.behaviour(candidate.reading, noise=False)
+        # Draws that are not torch's are still in it, and may agree with another reading by luck.
+        is_without_noise = not are_close(mode.center, candidate.behaviour.center)
+        return mode if is_without_noise or mode.probabilities is not None else None
+    return None
+
+
+def _is_mode(behaviour: Behaviour, mode: Behaviour) -> bool:
+    if behaviour.probabilities is not None and mode.probabilities is not None:
+        return are_close(behaviour.probabilities, mode.probabilities)
+    return are_close(behaviour.actions, mode.actions) or are_close(behaviour.center, mode.center)
+
+
+def _is_squashed(trial: Trial, candidate: Candidate, mode: Behaviour) -> bool:
+    space = trial.space
+    if not isinstance(space, kinds.Box):
+        return False
+    own = (candidate.may_vary and _mode_of(trial, candidate)) or candidate.behaviour
+    unit = np.tanh(mode.center)
+    scaled = space.low.ravel() + (unit + 1) / 2 * (space.high - space.low).ravel()
+    return are_close(own.center, unit) or are_close(own.center, scaled)
+
+
+def _submodules(trial: Trial, names: Sequence[str]) -> list[Candidate]:
+    found = []
+    mixes_rows = trial.mixes_rows
+    for name in names:
+        with suppress(Exception):
+            found += trial.fitting(name)
+    trial.mixes_rows = mixes_rows
+    return [replace(candidate, has_twin=False) for candidate in found]
+
+
+def _distinct(trial: Trial, candidates: list[Candidate], context: FitContext) -> list[Candidate]:
+    """Keeps one of each group of readings that act alike on real observations."""
+    if len(candidates) > 1 and (episodes := context.episodes(_EPISODES, _STEPS)):
+        stride = -(-sum(map(len, episodes)) // _COMPARED)
+        real = [episode[::stride] for episode in episodes]
+        with suppress(Exception):  # Then the trial's own observations decide.
+            candidates = [
+                replace(c, behaviour=trial.behaviour(c.reading, real)) for c in candidates
+            ]
+    sampled = trial.options.sampled
+
+    def are_alike(a: Candidate, b: Candidate) -> bool:
+        chances = a.behaviour.probabilities, b.behaviour.probabilities
+        if sampled and all(each is not None for each in chances) and not are_close(*chances):
+            return False
+        return a.varies == b.varies and are_close(a.behaviour.actions, b.behaviour.actions)
+
+    def suits_the_mode(candidate: Candidate) -> bool:
+        if sampled:
+            return candidate.may_vary or candidate.reading.meaning in (
+                "distribution",
+                "probabilities",
+            )
+        return not candidate.may_vary
+
+    distinct: list[Candidate] = []
+    for candidate in candidates:
+        same = next((at for at, kept in enumerate(distinct) if are_alike(kept, candidate)), None)
+        if same is None:
+            distinct.append(candidate)
+        elif suits_the_mode(candidate) and not suits_the_mode(distinct[same]):
+            distinct[same] = candidate
+    return distinct

@@ -1,0 +1,1 @@
+"""What runs a policy in an episode, whatever it was loaded from."""

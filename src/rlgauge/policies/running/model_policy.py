@@ -1,0 +1,94 @@
+"""The policy of any model that maps a batch of observations, and its memory, to outputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rlgauge.core.protocols import RESTART, Batching, Context, Space
+from rlgauge.core.structures import stacked
+from rlgauge.policies.networks.distributions import Array
+from rlgauge.policies.running.agents import entered
+from rlgauge.policies.running.choosing import Chooser, Outputs, State
+
+
+class Model:
+    """A network, a table or the like. B is the batch.
+
+    Attributes:
+        memory: What an episode starts with, each part without the axis B.
+        repeats: False if it is known to answer the same inputs differently.
+        is_reset: Whether `begin` clears a memory that is inside the user's object.
+        keeps_memory: Whether it has any memory inside, and so room for one episode only.
+    """
+
+    memory: Sequence[Array] = ()
+    repeats = True
+    is_reset = keeps_memory = False
+
+    def begin(self, seed: int) -> None:
+        """Clears the memory that an opaque model keeps inside."""
+
+    def __call__(self, observations: Any, memory: Sequence[Array], masks: Array | None) -> Outputs:
+        """Runs the model on stacked observations."""
+        raise NotImplementedError
+
+
+class ModelPolicy:
+    """Keeps each episode's memory and noise beside a model.
+
+    Attributes:
+        has_memory: Whether an action may depend on the steps before.
+        is_stateless: Whether it can be asked about any steps at once, without starting episodes.
+    """
+
+    def __init__(
+        self, model: Model, reads: Space | None, chooser: Chooser, batching: Batching
+    ) -> None:
+        self.reads, self.batching = reads, batching
+        self.model, self.chooser, self.is_reset = model, chooser, model.is_reset
+        self.has_memory = bool(model.memory) or model.keeps_memory
+        self.is_stateless = not self.has_memory and batching != "opaque"
+
+    def __enter__(self) -> None:
+        entered(self.model).__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        entered(self.model).__exit__(*error)
+
+    def start(self, context: Context) -> State:
+        """Returns the state of a new episode."""
+        self.model.begin(context.seed)
+        return State(context, self.model.memory)
+
+    def act(self, observations: Any, states: Sequence[State | None]) -> Any:
+        """Returns an array of B actions."""
+        masks = self.chooser.masks(states)
+        outputs = self._outputs(observations, states, masks)
+        actions = self.chooser.choose(outputs, states, masks)
+        if self.model.memory:
+            self._remember(outputs, states)
+        return actions
+
+    def distribution(
+        self, observations: Any, states: Sequence[State | None], masks: Array | None, taken: Array
+    ) -> Outputs:
+        """Returns what it would choose from. No model's memory depends on the action taken."""
+        outputs = self._outputs(observations, states, self.chooser.logged_masks(masks))
+        self._remember(outputs, states)
+        return self.chooser.under_logged(outputs, masks)
+
+    def _outputs(
+        self, observations: Any, states: Sequence[State | None], masks: Array | None
+    ) -> Outputs:
+        if self.reads is None:
+            observations = stacked(observations)
+        if not (initial := self.model.memory):
+            return self.model(observations, (), masks)
+        rows = [s.memory if s and RESTART not in s.context.info else initial for s in states]
+        return self.model(observations, list(map(np.stack, zip(*rows, strict=True))), masks)
+
+    def _remember(self, outputs: Outputs, states: Sequence[State | None]) -> None:
+        for row, state in enumerate(states):
+            if state:
+                state.memory = [part[row] for part in outputs.memory]

@@ -1,0 +1,192 @@
+"""The options of a policy. Each is declared here and nowhere else.
+
+The keywords and flags of every command, the keys of a `PolicySpec`, the recipe in a run folder and
+the policy's hash all derive from `PolicyOptions`. A loader that reads an option names it in
+`LoadedPolicy.uses`.
+"""
+
+import enum
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from rlgauge.core.paths import user_path
+from rlgauge.suite.fields import (
+    Actions,
+    CodeList,
+    Device,
+    Flag,
+    Keywords,
+    Masks,
+    Name,
+    Settings,
+    Size,
+    UserPath,
+    as_list,
+)
+
+_GROUP = "Policy"
+
+Meaning = Literal["auto", "actions", "unsquashed", "logits", "probabilities"]
+InputWord = Literal[
+    "single",
+    "batch",
+    "arrays",
+    "tensors",
+    "channels-last",
+    "channels-first",
+    "indices",
+    "one-hot",
+    "pixels-0-255",
+    "pixels-0-1",
+]
+
+
+class Trait(enum.Enum):
+    """What sets an option apart. One without traits is data, and is hashed unless at default."""
+
+    #: It names code, so a stored value of it is used only under `trust`.
+    CODE = enum.auto()
+    #: The hash covers its effect, such as the content of a file, instead of its value.
+    HASHED_BY_EFFECT = enum.auto()
+    #: It is a choice for one run rather than a fact about the policy, so it is not saved with one.
+    PER_RUN = enum.auto()
+
+
+_BY_EFFECT = Trait.HASHED_BY_EFFECT
+
+
+def _normalizer(value: Any) -> Any:
+    if value is False or (isinstance(value, str) and value.lower() in ("none", "false")):
+        return False
+    if isinstance(value, str | os.PathLike):
+        return user_path(value)
+    holds_statistics = any(hasattr(value, name) for name in ("normalize_obs", "step", "var", "std"))
+    if not (value is None or isinstance(value, Mapping) or holds_statistics):
+        raise ValueError(
+            "It should be a VecNormalize, an object or a mapping with `mean` and `var`, the path "
+            "of a file with those, or False for none."
+        )
+    return value
+
+
+def _action_range(value: Any) -> Any:
+    if value is None:
+        return None
+    ends = as_list(value.tolist() if hasattr(value, "tolist") else value)
+    if ends == ["env"]:
+        return "env"
+    try:
+        low, high = map(float, ends)
+    except (TypeError, ValueError):
+        low = high = 0.0
+    if not -1e30 < low < high < 1e30:
+        raise ValueError(f"It should be two numbers, the lower first, or 'env', not {value!r}.")
+    return low, high
+
+
+ActionRange = Annotated[tuple[float, float] | Literal["env"] | None, BeforeValidator(_action_range)]
+
+
+class PolicyOptions(Settings):
+    """All the settings of a policy."""
+
+    actions: Annotated[Actions, Flag(_GROUP, "greedy|sampled"), _BY_EFFECT, Trait.PER_RUN] = (
+        "greedy"
+    )
+    """Take the likeliest action, or draw one from the policy's distribution."""
+
+    loader: Annotated[Any, Flag(_GROUP, "CODE"), _BY_EFFECT, Trait.CODE] = None
+    """Your own function from a path to a policy. It is asked before any other loader."""
+
+    architecture: Annotated[Any, Flag(_GROUP, "CODE"), _BY_EFFECT, Trait.CODE] = None
+    """The class of the torch module that a state dict goes into, or a call that makes it."""
+
+    weights_key: Annotated[str | None, Flag(_GROUP, "KEY"), _BY_EFFECT] = None
+    """Where that module's weights are in a checkpoint that holds several, such as `actor`."""
+
+    call: Annotated[Name | None, Flag(_GROUP, "METHOD")] = None
+    """The method or submodule of an object that acts, such as `act` or `actor.mean`."""
+
+    call_kwargs: Annotated[Keywords, Flag(_GROUP, "KEY=VALUE", "pairs")] = {}
+    """Further arguments for each call, such as epsilon=0."""
+
+    inputs: Annotated[list[InputWord], BeforeValidator(as_list), Flag(_GROUP, "FORM", "many")] = []
+    """How it takes observations: single or batch, arrays or tensors, channels-last or
+    channels-first, indices or one-hot, pixels-0-255 or pixels-0-1."""
+
+    action_output: Annotated[Name | None, Flag(_GROUP, "NAME|N")] = None
+    """Which of several outputs is the action: its name, or its position from 0."""
+
+    outputs: Annotated[Meaning, Flag(_GROUP, "KIND"), _BY_EFFECT] = "auto"
+    """What that output or a table holds: actions, logits, probabilities, or unsquashed actions
+    that still need their tanh."""
+
+    action_range: Annotated[ActionRange, Flag(_GROUP, "LOW HIGH|env", "many")] = None
+    """The range that its actions are in, which is mapped to the environment's bounds. `env` says
+    that they are on the environment's scale already."""
+
+    policy_wrappers: Annotated[CodeList, Flag(_GROUP, "CODE", "many"), _BY_EFFECT, Trait.CODE] = []
+    """Wrappers that the policy was trained behind, innermost first. They never change a reward."""
+
+    normalizer: Annotated[
+        Any, BeforeValidator(_normalizer), Flag(_GROUP, "FILE|none"), _BY_EFFECT
+    ] = None
+    """The statistics that its observations were normalized with, their file, or `none`. By default
+    a checkpoint's own are found."""
+
+    frame_stack: Annotated[Size | None, Flag(_GROUP, "N"), _BY_EFFECT] = None
+    """The frames that its VecFrameStack joined, if no side file says so."""
+
+    side_files: Annotated[UserPath | None, Flag(_GROUP, "DIR"), _BY_EFFECT] = None
+    """The folder with a checkpoint's `config.yml`, `args.yml` and normalizer, if not beside it."""
+
+    masks: Annotated[Masks, Flag(_GROUP, "auto|on|off"), _BY_EFFECT] = "auto"
+    """Obey action masks. Under `auto`, all do but tables and checkpoints trained without them."""
+
+    device: Annotated[Device, Flag(_GROUP, "DEVICE"), _BY_EFFECT, Trait.PER_RUN] = "auto"
+    """cpu, cuda, cuda:1, mps or xpu. `auto` takes a GPU from a million parameters up."""
+
+    batch_width: Annotated[Size | None, Flag(_GROUP, "N"), _BY_EFFECT, Trait.PER_RUN] = None
+    """The rows in each call of a network (32, or 8 if large), or the lanes of a JAX device."""
+
+    @property
+    def sampled(self) -> bool:
+        """Whether actions are to be drawn rather than greedy."""
+        return self.actions == "sampled"
+
+    def given_options(self) -> dict[str, Any]:
+        """Returns the options of a policy that the user has set, if only to their defaults."""
+        names = (name for name in PolicyOptions.model_fields if name in self.model_fields_set)
+        return {name: getattr(self, name) for name in names}
+
+    def changed_options(self) -> dict[str, Any]:
+        """Returns the options of a policy that are not at their defaults."""
+        return {
+            name: getattr(self, name)
+            for name, field in PolicyOptions.model_fields.items()
+            if not _is_same(getattr(self, name), field.default)
+        }
+
+    def for_running(self) -> "PolicyOptions":
+        """Returns them without the code and the statistics, which only loading has a use for."""
+        loading = {"normalizer", *options_with(Trait.CODE)}
+        values = {k: v for k, v in self.changed_options().items() if k not in loading}
+        return PolicyOptions.model_construct(**values)
+
+    def over(self, defaults: "PolicyOptions") -> "PolicyOptions":
+        """Returns the options of a policy alone: those set here, and the rest from `defaults`."""
+        values = {name: getattr(defaults, name) for name in PolicyOptions.model_fields}
+        given = {*self.given_options(), *defaults.given_options()}
+        return PolicyOptions.model_construct(given, **values | self.given_options())
+
+
+def _is_same(value: Any, default: Any) -> bool:
+    return type(value) is type(default) and bool(value == default)
+
+
+def options_with(trait: Trait) -> list[str]:
+    """Returns the names of the options that have a trait."""
+    return [name for name, field in PolicyOptions.model_fields.items() if trait in field.metadata]
