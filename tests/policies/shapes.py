@@ -240,7 +240,7 @@ def object_with_its_own_generator_and_an_explore_flag(_):
 def object_with_an_unknown_flag(_):
     class Agent:
         def act(self, state, jitter=True):
-            return -state[2:] + jitter * np.random.normal(size=1)
+            return np.random.normal(-state[2:]) if jitter else -state[2:]
 
     return Case(Agent(), PENDULUM, lambda o: -o[2:], {"call_kwargs": {"jitter": False}})
 
@@ -395,6 +395,13 @@ def scripted_tanh_actor_on_wider_bounds(_):
     actor = net(3, 16, 1, last=nn.Tanh)
     script = torch.jit.freeze(torch.jit.script(actor.eval()))
     return Case(script, PENDULUM, lambda o: 2 * first(actor(row(o))), {"action_range": (-1, 1)})
+
+
+@shape
+def exported_tanh_actor_on_wider_bounds(_):
+    actor = net(3, 16, 1, last=nn.Tanh)
+    program = torch.export.export(actor, (torch.zeros(1, 3),))
+    return Case(program, PENDULUM, lambda o: 2 * first(actor(row(o))), {"action_range": (-1, 1)})
 
 
 @shape
@@ -850,14 +857,14 @@ def sb3_ppo_onnx_with_unnamed_outputs(folder):
             return self.actor(x).argmax(1), self.critic(x), self.actor(x).log_softmax(1).amax(1)
 
     module = Exporter()
-    path = exported(folder, module, {"input": torch.zeros(1, 4)}, ["17", "23", "29"])
+    path = exported(folder, module, {"input": torch.zeros(1, 4)}, None)
     return Case(path, CART, lambda o: best(module.actor(row(o))))
 
 
 @shape
 def sb3_sac_onnx_that_lacks_its_scaling(folder):
     actor = net(3, 16, 1, last=nn.Tanh)
-    path = exported(folder, actor, {"input": torch.zeros(1, 3)}, ["21"])
+    path = exported(folder, actor, {"input": torch.zeros(1, 3)}, None)
     return Case(path, PENDULUM, lambda o: 2 * first(actor(row(o))), {"action_range": (-1, 1)})
 
 

@@ -197,9 +197,12 @@ def test_an_unsquashed_action_is_clipped(tmp_path):
 
     path = saved(linear_model(make(), [[0.0]], [3.0]), tmp_path / "m.zip")
     assert rlgauge.evaluate(path, make, episodes=1).returns == [1]
-    wider = rlgauge.evaluate(path, lambda: make(5), episodes=1)
-    assert wider.returns == [1]
-    assert "env-differs" in codes(wider)
+    with pytest.raises(rlgauge.InputError, match=r"(?s)action_range=\(-1, 1\).*action_range='env'"):
+        rlgauge.evaluate(path, lambda: make(5), episodes=1)
+    as_it_is = rlgauge.evaluate(path, lambda: make(5), episodes=1, action_range="env")
+    assert as_it_is.returns == [1]
+    scaled = rlgauge.evaluate(path, lambda: make(5), episodes=1, action_range=(-1, 1))
+    assert scaled.returns == [5]
 
 
 @pytest.mark.parametrize("actions", [CHOICE, TORQUES], ids=["argmax", "clip"])

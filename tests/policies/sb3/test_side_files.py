@@ -126,7 +126,7 @@ def test_a_zip_by_itself_shows_that_its_normalizer_is_missing(tmp_path, algorith
     assert codes(rlgauge.evaluate(plain, envs.Walk)) <= {"rare-outcomes"}
 
 
-def test_an_off_policy_zip_may_only_hint_at_it(tmp_path):
+def test_a_last_observation_out_of_bounds_shows_it_too(tmp_path):
     class Narrow(envs.PaysAction):
         def __init__(self):
             super().__init__(5, action_space=spaces.Box(-1, 1, (1,)), shows=7)
@@ -135,7 +135,9 @@ def test_an_off_policy_zip_may_only_hint_at_it(tmp_path):
     path = saved(
         trained(SAC, VecNormalize(DummyVecEnv([Narrow])), buffer_size=50), tmp_path / "m.zip"
     )
-    assert "normalizer-suspected" in codes(rlgauge.evaluate(path, Narrow, episodes=1))
+    with pytest.raises(rlgauge.InputError, match="VecNormalize"):
+        rlgauge.evaluate(path, Narrow, episodes=1)
+    assert rlgauge.evaluate(path, Narrow, episodes=1, normalizer="none").failed == 0
 
 
 def test_another_models_normalizer_is_not_picked_up(tmp_path):

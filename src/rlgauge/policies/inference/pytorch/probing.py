@@ -13,6 +13,7 @@ from rlgauge.policies.networks.distributions import Array
 
 #: A network's last layer is among its smaller ones, and larger ones are slow to draw.
 _MOST_SCRAMBLED = 2**20
+_LAYER = re.compile(r"aten::_?(conv|linear|matmul|addmm|mm)")
 _PIXEL_SCALES = re.compile(r"value=(?:25[56]|128|127\.5|0\.0039\d*|0\.0078\d*)\.?0?\]")
 
 
@@ -47,7 +48,7 @@ class WithoutNoise(TorchFunctionMode):  # type: ignore[misc]
 def scrambled_weights(modules: Sequence[Any], scale: float, seed: int) -> Iterator[None]:
     """Swaps the modules' weight matrices for random ones. The originals are never written to."""
     generator = torch.Generator().manual_seed(seed)
-    weights = {id(p): p for module in modules for p in module.parameters()}.values()
+    weights = {id(p): p for module in modules for p in _weights_of(module)}.values()
     with ExitStack() as restore:
         for weight in weights:
             if weight.ndim > 1 and weight.is_floating_point() and weight.numel() <= _MOST_SCRAMBLED:
@@ -55,6 +56,15 @@ def scrambled_weights(modules: Sequence[Any], scale: float, seed: int) -> Iterat
                 noise = torch.randn(weight.shape, generator=generator) * scale
                 weight.data = (noise / weight[0].numel() ** 0.5).to(weight.data)
         yield
+
+
+def _weights_of(module: Any) -> list[Any]:
+    """Frozen TorchScript has no parameters. Its weights are the constants that its layers take."""
+    if (parameters := list(module.parameters())) or not hasattr(module, "graph"):
+        return parameters
+    layers = (node for node in module.graph.nodes() if _LAYER.match(node.kind()))
+    constants = (value.toIValue() for layer in layers for value in layer.inputs())
+    return [constant for constant in constants if isinstance(constant, torch.Tensor)]
 
 
 def gets_raw_pixels(modules: Sequence[Any], run: Callable[[], Any]) -> bool:
