@@ -10,6 +10,7 @@ from rlgauge.suite.decisions import AggregateOptions, CompareOptions
 from rlgauge.suite.offline import OfflineOptions
 from rlgauge.suite.options import COMMAND_DEFAULTS, Options, SharedOptions
 from rlgauge.suite.perturb import Perturb
+from rlgauge.suite.policy_options import PolicyOptions
 from rlgauge.suite.replay import ReplayOptions
 from rlgauge.suite.specs import ConditionSpec, PolicySpec
 from rlgauge.suite.training import TrackOptions
@@ -38,6 +39,16 @@ def _tables(model, names, level):
     return lines
 
 
+def _own(model):
+    shared = PolicyOptions.model_fields if issubclass(model, PolicyOptions) else ()
+    return [name for name in model.model_fields if name not in shared]
+
+
+def _shared(model):
+    note = "These come on top of [the options of a policy](#policy)."
+    return ["", note] if issubclass(model, PolicyOptions) else []
+
+
 def options_page():
     """Returns the text of options.md."""
     lines = [
@@ -48,10 +59,12 @@ def options_page():
     ]
     lines += _tables(Options, Options.model_fields, "##")
     for title, model in _ENTRIES.items():
-        lines += ["", f"## Keys of {title}", "", "| Key | Meaning |", "| --- | --- |"]
+        lines += ["", f"## Keys of {title}", *_shared(model), "", "| Key | Meaning |"]
+        lines += ["| --- | --- |"]
         lines += [
-            f"| `{name}` | {' '.join(f.description.split())} |"
-            for name, f in model.model_fields.items()
+            f"| `{field.alias or name}` | {' '.join(field.description.split())} |"
+            for name, field in model.model_fields.items()
+            if field.alias or name in _own(model)
         ]
     lines += ["", "## Options of `estimate` and `offline`", ""]
     lines += ["They share those above that are about the policy, the workers and `confidence`."]
@@ -69,7 +82,8 @@ def options_page():
     own = [n for n in fields if n in vars(TrackOptions)["__annotations__"]]
     lines += _tables(TrackOptions, own, "###")
     for command, model in _COMMANDS.items():
-        lines += ["", f"## Options of `{command}`", *_tables(model, model.model_fields, "###")]
+        lines += ["", f"## Options of `{command}`", *_shared(model)]
+        lines += _tables(model, _own(model), "###")
     return "\n".join(lines) + "\n"
 
 

@@ -81,6 +81,23 @@ def _agent(folder, _):
     return rlgauge.evaluate(folder / "ppo.zip", "Acrobot-v1", episodes=1, max_steps=2)
 
 
+def _normalized(_, file):
+    settings = {"normalizer": file, "episodes": 1, "max_steps": 2}
+    return rlgauge.evaluate(lambda observation: 0, "CartPole-v1", **settings)
+
+
+def _with_options(folder, _):
+    (graph := folder / "policy.onnx").write_bytes(_GRAPH)
+    return rlgauge.evaluate(graph, "CartPole-v1", episodes=1, max_steps=2)
+
+
+def _weights(_, file):
+    def make():
+        return torch.nn.Sequential(torch.nn.Linear(4, 2))
+
+    return rlgauge.evaluate(file, "CartPole-v1", architecture=make, episodes=1, max_steps=2)
+
+
 def _stored(folder, _):
     results = rlgauge.load(folder)
     results.export(io.StringIO(), "episodes", "csv")
@@ -109,6 +126,9 @@ def _starts(_, file):
     return rlgauge.evaluate("random", "CartPole-v1", starts=file, max_steps=1)
 
 
+_GRAPH = onnx.parser.parse_model(GRAPH).SerializeToString()
+_MOMENTS = {"mean": [0.0, 0.1, 0.0, -0.1], "var": [1.0, 0.5, 0.01, 2.0], "clip": 5}
+_OPTIONS = {"action_output": "logits", "inputs": ["batch"], "normalizer": "none", "frame_stack": 1}
 _LOG_TABLE = pyarrow.csv.read_csv(io.BytesIO(LOG))
 _TWO = {"type": "Discrete", "n": 2, "start": 0}
 _FACTS = json.dumps({"horizon": 2, "observation_space": _TWO, "action_space": _TWO})
@@ -130,8 +150,14 @@ TARGETS = {
         lambda _, file: rlgauge.evaluate(file, "FrozenLake-v1", episodes=1),
     ),
     "graph": (
-        *(None, "policy.onnx", onnx.parser.parse_model(GRAPH).SerializeToString()),
+        *(None, "policy.onnx", _GRAPH),
         lambda _, file: rlgauge.evaluate(file, "CartPole-v1", episodes=2, max_steps=3),
+    ),
+    "options": (None, "policy.options.json", json.dumps(_OPTIONS).encode(), _with_options),
+    "moments-json": (None, "moments.json", json.dumps(_MOMENTS).encode(), _normalized),
+    "moments-npz": (
+        *(None, "moments.npz", _written(lambda file, arrays: np.savez(file, **arrays), _MOMENTS)),
+        _normalized,
     ),
     "log": (None, "log.csv", LOG, _log),
     "log-json": (
@@ -149,6 +175,20 @@ TARGETS = {
     "journal": (STORED, "journal.log", None, _stored),
     "estimates": (STORED, "offline.jsonl", None, _stored),
 }
+
+if find_spec("torch") and find_spec("safetensors"):
+    import safetensors.torch
+    import torch
+
+    _state = {"0.weight": torch.eye(2, 4), "0.bias": torch.zeros(2)}
+    _moments = {name: torch.tensor(values) for name, values in _MOMENTS.items()}
+    _saved = [
+        _written(lambda file, value: torch.save(value, file), value)
+        for value in ({"model": _state, "step": 3}, {"obs_rms": _moments})
+    ]
+    TARGETS["state-dict"] = None, "actor.pt", _saved[0], _weights
+    TARGETS["moments-torch"] = None, "moments.pt", _saved[1], _normalized
+    TARGETS["safetensors"] = None, "actor.safetensors", safetensors.torch.save(_state), _weights
 
 if find_spec("h5py"):
     _flat = {name: values[:3] for name, values in EPISODE.items()}

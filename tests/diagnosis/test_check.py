@@ -88,7 +88,7 @@ class Tiring:
         ("random", Leaky(), "env-unseeded"),
         (Tiring(), envs.Walk, "policy-keeps-state"),
         (Mixing(), envs.Walk, "rows-dependent"),
-        (torch.nn.Softmax(dim=0), envs.Walk, "rows-dependent"),
+        (rlgauge.PolicySpec(torch.nn.Softmax(dim=0), inputs="batch"), envs.Walk, "rows-dependent"),
         (lambda observation: np.full(3, 2.0), envs.Walk, "actions-out-of-range"),
         (Constant([5.0]), "Pendulum-v1", "actions-out-of-range"),
         (lambda observation: 1 / 0, "CartPole-v1", "failed-episodes"),

@@ -250,7 +250,7 @@ policies:
         ),
         ("random", NOUGHTS, {"evaluated": "x"}, "no agent 'x'"),
         ("random", NOUGHTS, {"cross_play": True}, "two or more"),
-        (mlp(4, 2), NOUGHTS, {}, "As player_1: On a batch"),
+        (mlp(4, 2), NOUGHTS, {}, "As player_1: On Dict.* shapes cannot be multiplied"),
         ("random", NOUGHTS, {"perturb": {"sticky_actions": 0.1}}, "needs a single environment"),
         (
             [{"a": "random", "b": "random"}],

@@ -221,7 +221,9 @@ def log_of(case, folder):
 
 def offline_score(case, results):
     """One continuous action cannot be weighed, but its squared distance from 0 shows it."""
-    return results["estimates"][0]["value"] if case.is_choice else results["losses"][0]["value"] ** 0.5
+    if case.is_choice:
+        return results["estimates"][0]["value"]
+    return math.sqrt(results["losses"][0]["mean"])
 
 
 def estimate(case, folder, cli):
@@ -231,7 +233,9 @@ def estimate(case, folder, cli):
 
 def offline_with_flags(case, folder, cli):
     own = [word for name, value in case.offline.items() for word in (spelled(name), value)]
-    outcome = cli("offline", log_of(case, folder), "--policy", case.path, *case.flags, *own, "--json")
+    outcome = cli(
+        "offline", log_of(case, folder), "--policy", case.path, *case.flags, *own, "--json"
+    )
     return offline_score(case, outcome.json)
 
 
@@ -258,7 +262,9 @@ def test_every_entry_point_gives_the_same_score(make, enter, tmp_path, cli):
     assert enter(case, tmp_path, cli) == pytest.approx(case.score, rel=1e-6)
 
 
-@pytest.mark.parametrize("option", sorted(PolicyOptions.model_fields.keys() - {"device", "batch_width"}))
+@pytest.mark.parametrize(
+    "option", sorted(PolicyOptions.model_fields.keys() - {"device", "batch_width"})
+)
 def test_no_option_could_be_dropped_unseen(option, tmp_path):
     """The device and the width change only the last bits."""
 

@@ -1,4 +1,4 @@
-"""A user's own file: a network, the function that opens its checkpoints, a wrapper and two tasks."""
+"""A user's own file: a network, the loader of its checkpoints, a wrapper and two tasks."""
 
 import json
 from pathlib import Path

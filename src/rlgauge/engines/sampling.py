@@ -25,6 +25,8 @@ from rlgauge.policies.running.random import RandomPolicy
 
 #: By the agent of a game, or None, its episodes.
 Samples = dict[Any, list[list[Observed]]]
+#: However short `max_steps` is, so that the samples show how far observations move in a step.
+_LEAST_STEPS = 10
 
 
 def sample_episodes(
@@ -46,7 +48,7 @@ def sample_episodes(
     task = condition.task
     if task.lifetime == "fresh":  # These episodes are not scored, so one instance will do.
         task = replace(task, lifetime="reused")
-    limit = min(steps, condition.max_steps or steps)
+    limit = min(steps, max(condition.max_steps or steps, _LEAST_STEPS))
     bare = Condition(
         condition.key, task, limit, read_measures(1.0, [], None), condition.reset_options
     )

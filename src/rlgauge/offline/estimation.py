@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from rlgauge.core.errors import InputError
 from rlgauge.core.identity import Identifier
 from rlgauge.core.paths import user_path
-from rlgauge.core.protocols import Spaces
+from rlgauge.core.protocols import Space, Spaces
 from rlgauge.core.records import RunWarning
 from rlgauge.core.references import is_reference, reference
 from rlgauge.core.text import listing
@@ -50,16 +51,22 @@ _USUAL_CELLS, _MOST_CELLS, _LEAST_RESAMPLES = 2_000_000, 20_000_000, 200
 
 def _plans(specs: list[PolicySpec], suite: OfflineSuite) -> dict[str, PolicyPlan]:
     identifier = Identifier()
-    found = [match for spec in specs for match in find_policies(spec)]
+    found = [match for spec in specs for match in find_policies(spec, suite)]
     plans = [plan_policy(spec, name, (), suite, identifier) for spec, name in found]
     require_clear_preprocessing(plans)
     return dict(zip(distinct_names([plan.names for plan in plans]), plans, strict=True))
 
 
 class Estimation:
-    """Some policies on a log that has been read."""
+    """Some policies on a log that has been read.
 
-    def __init__(self, log: Log, suite: OfflineSuite) -> None:
+    Args:
+        log: The log.
+        suite: The policies and the options.
+        action_space: The environment's, for when neither the log nor `suite.env` states one.
+    """
+
+    def __init__(self, log: Log, suite: OfflineSuite, action_space: Space | None = None) -> None:
         self._log, self._suite = log, suite
         plans = _plans(suite.policies, suite)
         self._warnings = [
@@ -67,7 +74,8 @@ class Estimation:
             *unused_options(plans.values()),
             *(w for plan in plans.values() for w in plan.record.warnings),
         ]
-        self._setting = Setting.of(log, suite.env, suite.env_kwargs)
+        setting = Setting.of(log, suite.env, suite.env_kwargs)
+        self._setting = replace(setting, action=setting.action or action_space)
         self._subjects = {name: self._subject(name, plan) for name, plan in plans.items()}
         self._source = "logged" if "log_prob" in log.roles else None
         self._behaviour = self._find_behaviour()

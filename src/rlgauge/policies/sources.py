@@ -30,8 +30,13 @@ class Found(NamedTuple):
     labels: dict[str, Any]
 
 
-def find_policies(spec: PolicySpec) -> list[tuple[PolicySpec, str | None]]:
-    """Returns the policies that a source stands for, with names for those of a set."""
+def find_policies(spec: PolicySpec, shared: PolicyOptions) -> list[tuple[PolicySpec, str | None]]:
+    """Returns the policies that a source stands for, with names for those of a set.
+
+    Args:
+        spec: The source, with its own options.
+        shared: The options of the run.
+    """
     name = None
     if hub.is_hub_address(spec.source):
         folder, within = hub.download(spec.source)
@@ -41,7 +46,7 @@ def find_policies(spec: PolicySpec) -> list[tuple[PolicySpec, str | None]]:
     if not (is_path(spec.source) and os.path.isdir(folder := user_path(spec.source))):
         return [(found, own or name) for found, own in expand_policy(spec)]
     policies: list[tuple[PolicySpec, str | None]] = []
-    for path, own, labels in experiment_in(folder, spec):
+    for path, own, labels in experiment_in(folder, spec.over(shared)):
         unset = {key: value for key, value in labels.items() if getattr(spec, key) is None}
         given_name = spec.name and f"{spec.name}/{path.relative_to(folder).as_posix()}"
         policies.append((spec.changed(**unset, source=path, name=given_name), own))

@@ -205,7 +205,7 @@ def _load_policies(suite: Suite, faults: _Faults) -> list[Seating]:
     for position, entry in enumerate(suite.policies):
         with faults.at(location := ("policies", position)):
             for seat, member in members_of(entry):
-                found = find_policies(member)
+                found = find_policies(member, suite)
                 if seat and len(found) > 1:
                     raise InputError(f"{len(found)} policies are given for {seat}. Name one.")
                 wanted += [(location, entry if seat else s, seat, s, name) for s, name in found]

@@ -63,8 +63,7 @@ def _normalizer(value: Any) -> Any:
         return False
     if isinstance(value, str | os.PathLike):
         return user_path(value)
-    holds_statistics = any(hasattr(value, name) for name in ("normalize_obs", "step", "var", "std"))
-    if not (value is None or isinstance(value, Mapping) or holds_statistics):
+    if not (value is None or isinstance(value, Mapping) or hasattr(value, "__dict__")):
         raise ValueError(
             "It should be a VecNormalize, an object or a mapping with `mean` and `var`, the path "
             "of a file with those, or False for none."

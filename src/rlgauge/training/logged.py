@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gymnasium.spaces import Box
+
 from rlgauge.core.global_state import preserved_random_state
 from rlgauge.core.parcel import Parcel
 from rlgauge.executors.ordering import results_in_order
@@ -38,11 +40,18 @@ class LogJudge:
     def __call__(self, snapshot: Snapshot, executor: Executor) -> OfflineResults:
         """Runs a snapshot's estimates."""
         assert snapshot.saved
-        job = _EstimateJob(
-            self._log, snapshot.name, snapshot.saved, snapshot.per_run, self._options
-        )
+        policy = snapshot.name, snapshot.saved, snapshot.per_run
+        job = _EstimateJob(self._log, *policy, self._options, _action_bounds(snapshot))
         results: list[OfflineResults] = list(results_in_order(executor, [job], 0))
         return results[0]
+
+
+def _action_bounds(snapshot: Snapshot) -> Box | None:
+    """Returns the continuous actions of the tracker's environment. A log only hints at them."""
+    first, *others = (
+        [cell.spaces.action for cell in snapshot.plan.cells] if snapshot.plan else [None]
+    )
+    return first if isinstance(first, Box) and all(other == first for other in others) else None
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,7 @@ class _EstimateJob:
     saved: Saved
     per_run: dict[str, Any]
     options: dict[str, Any]
+    action_space: Box | None
 
     def __call__(self, workspace: Workspace) -> Iterator[OfflineResults]:
         with tempfile.TemporaryDirectory() as folder, preserved_random_state():
@@ -60,7 +70,7 @@ class _EstimateJob:
             policy = PolicySpec(path, name=self.name, **self.per_run)
             suite = OfflineSuite(policies=policy, **self.options | {"trust": True})
             log = workspace.get("logs", None, lambda: open_log(self.log.open(), suite), keep=1)
-            results = Estimation(log, suite).run()
+            results = Estimation(log, suite, self.action_space).run()
         yield results
 
 

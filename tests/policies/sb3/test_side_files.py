@@ -135,7 +135,7 @@ def test_a_last_observation_out_of_bounds_shows_it_too(tmp_path):
     path = saved(
         trained(SAC, VecNormalize(DummyVecEnv([Narrow])), buffer_size=50), tmp_path / "m.zip"
     )
-    with pytest.raises(rlgauge.InputError, match="VecNormalize"):
+    with pytest.raises(rlgauge.InputError, match="looks normalized"):
         rlgauge.evaluate(path, Narrow, episodes=1)
     assert rlgauge.evaluate(path, Narrow, episodes=1, normalizer="none").failed == 0
 

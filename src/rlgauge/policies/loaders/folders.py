@@ -58,8 +58,9 @@ def _meant(path: Path, text: str, options: PolicyOptions) -> Path:
     # In a Zoo folder, the final model is the one that is named like its side files' folder.
     final = [file for file in found if file.with_suffix("").is_dir()] or found
     if len(final) != 1:
+        example = path / f"*{final[0].suffix if final else '.zip'}"
         raise InputError(
             f"The folder {path} holds {len(final)} checkpoints. Name the file to evaluate, or "
-            f"several with a pattern such as {path / '*.zip'}."
+            f"several with a pattern such as {example}."
         )
     return final[0]

@@ -6,6 +6,7 @@ from typing import Any
 from rlgauge.core.agents import FitContext, Fitted
 from rlgauge.core.protocols import Policy, Space, Spaces
 from rlgauge.core.pure import Actor, PurePolicy, WithoutParams
+from rlgauge.core.records import ActionMode
 from rlgauge.policies.inference.pytorch.owned import modules_in
 from rlgauge.policies.readings.arguments import MEMORIES, switches, wanted_by
 from rlgauge.policies.readings.batching import batched_policy
@@ -134,8 +135,10 @@ class PythonAgent(BareAgent):
             output = OutputPath((0,), ("0",))
         meaning = options.outputs if is_bare or options.outputs != "auto" else "actions"
         is_fixed = not ({"rng", "env"} & set(wanted_by(function))) and cannot_draw(value)
-        actions = None if options.sampled or is_fixed else "own"
-        return Settled(Reading(call, output, meaning), "opaque", actions, meaning != "actions")  # type: ignore[arg-type]
+        actions: ActionMode | None = None if options.sampled or is_fixed else "own"
+        if is_fixed and meaning == "actions":
+            actions = "greedy"
+        return Settled(Reading(call, output, meaning), "opaque", actions, meaning != "actions")
 
     def build(self, spaces: Spaces) -> Policy:
         """Returns the policy that follows its reading."""

@@ -147,7 +147,7 @@ def _about_scale(trial: Trial, candidate: Candidate) -> list[Choice]:
     return []
 
 
-def range_choices(limits: tuple[int, int], space: kinds.Box) -> list[Choice]:
+def range_choices(limits: tuple[int, int], space: Space | None) -> list[Choice]:
     """Returns the two readings of actions that never leave other limits than the bounds."""
     own = f"its actions never leave [{limits[0]}, {limits[1]}]"
     return [

@@ -181,7 +181,7 @@ class Trial:
                     faults.append(error)
             if found:
                 return found
-        raise next((fault for fault in faults if isinstance(fault, InputError)), faults[0])
+        raise min(faults, key=_vagueness)
 
     def readings(self, call: Call) -> list[Candidate]:
         """Returns a candidate for each part of a call's result that can be the action."""
@@ -300,6 +300,13 @@ class Trial:
             return True
         options = actions - np.ravel(getattr(self.space, "start", 0))
         return bool(((options >= 0) & (options < np.array(sizes))).all())
+
+
+def _vagueness(fault: Exception) -> int:
+    """A wrong type mostly shows that the form of the input was wrong, and not what else is."""
+    if isinstance(fault, InputError):
+        return 0
+    return 2 if isinstance(fault, TypeError | AttributeError) else 1
 
 
 def _axes(candidate: Candidate, result: Any, default: int) -> int:

@@ -1,8 +1,10 @@
 """A JAX function as a policy, which also runs on Gymnasium environments."""
 
+import functools
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -14,14 +16,18 @@ from rlgauge.core.agents import FitContext, Fitted
 from rlgauge.core.errors import InputError
 from rlgauge.core.protocols import Batching, Context, Policy, Space, Spaces
 from rlgauge.core.pure import Actor, PurePolicy, WithoutParams
+from rlgauge.core.records import ActionMode
 from rlgauge.policies.inference.fixed_rows import FixedRows, default_width
 from rlgauge.policies.inference.jax.functions import function_actor, memory_of
+from rlgauge.policies.networks.distributions import Array
 from rlgauge.policies.networks.spaces import example
 from rlgauge.policies.protocol import LoadedPolicy
 from rlgauge.policies.readings.questions import SCALES, ambiguous, range_choices, squashed_range
 from rlgauge.policies.running.agents import BareAgent
 from rlgauge.policies.running.held import Held
 from rlgauge.suite.policy_options import PolicyOptions
+
+_EXAMPLES = 32
 
 
 def load_pure(held: Held, options: PolicyOptions) -> LoadedPolicy:
@@ -71,34 +77,52 @@ class JaxAgent(BareAgent):
 
     def fit(self, context: FitContext) -> Fitted:
         """Traces it, and runs it on a few observations to see its range and whether it draws."""
-        options, space = self.options, context.spaces.action
+        options = self.options
         reading: tuple[str, ...] = ("the JAX function gets one observation",)
         if options.action_output is not None:
             reading += (f"its output {options.action_output} decides the action",)
         fitted = Fitted(self, reading, gives_distribution=False, is_inferred=True)
         if not context.has_exact_spaces:  # The engine traces it with the real observations.
-            may_draw = self.policy.takes_key and not self.policy.when_sampled
-            return replace(fitted, actions="own") if may_draw and not options.sampled else fitted
-        self.build(context.spaces)
-        assert context.spaces.observation is not None
-        assert space is not None
-        actor = self.compile(space)
-        observations = example(context.spaces.observation, np.random.default_rng(0), 32)
+            limits = None
+            with suppress(Exception):  # An outline of the observations may not do for it.
+                limits = self._squashed_range(context.spaces)
+            draws: ActionMode | None = (
+                "own" if self.policy.takes_key and not self.policy.when_sampled else None
+            )
+        else:
+            self.build(context.spaces)
+            limits = self._squashed_range(context.spaces)
+            draws = "sampled" if self.policy.takes_key and self._varies(context.spaces) else None
+        if limits:
+            raise ambiguous(range_choices(limits, context.spaces.action))
+        return replace(fitted, actions=None if options.sampled else draws)
 
-        def actions(params: Any, seed: int = 0) -> Any:
-            key, memory = jax.random.key(seed), actor.memory
-            chosen = jax.vmap(lambda one: actor.act(params, key, one, memory)[0])(observations)
-            return np.asarray(chosen).reshape(32, -1)
+    def _squashed_range(self, spaces: Spaces) -> tuple[int, int] | None:
+        space = spaces.action
+        if not isinstance(space, kinds.Box) or self.options.action_range is not None:
+            return None
+        # Most tasks have these bounds, and this spares them a second compilation.
+        if not space.is_bounded() or (np.allclose(space.low, -1) and np.allclose(space.high, 1)):
+            return None
+        params = self.policy.params
+        scrambled = (
+            self._example_actions(spaces, _scrambled(params, scale, seed))
+            for seed, scale in enumerate(SCALES)
+        )
+        return squashed_range(self._example_actions(spaces, params), lambda: scrambled, space)
 
-        if isinstance(space, kinds.Box) and options.action_range is None:
-            scrambled = (actions(_scrambled(actor.params, s, at)) for at, s in enumerate(SCALES))
-            if limits := squashed_range(actions(actor.params), lambda: scrambled, space):
-                raise ambiguous(range_choices(limits, space))
-        if self.policy.takes_key and not options.sampled:
-            draws = [actions(actor.params, seed) for seed in range(3)]
-            if any(not np.array_equal(draws[0], other) for other in draws):
-                return replace(fitted, actions="sampled")
-        return fitted
+    def _varies(self, spaces: Spaces) -> bool:
+        first, *others = (self._example_actions(spaces, self.policy.params, s) for s in range(3))
+        return any(not np.array_equal(first, other) for other in others)
+
+    def _example_actions(self, spaces: Spaces, params: Any, seed: int = 0) -> Array:
+        assert spaces.observation is not None
+        assert spaces.action is not None
+        actor = self.compile(spaces.action)
+        observations = example(spaces.observation, np.random.default_rng(0), _EXAMPLES)
+        act = _batched(_Program(actor.form, actor.act))
+        actions = act(params, jax.random.key(seed), observations, actor.memory)[0]
+        return np.asarray(actions).reshape(_EXAMPLES, -1)
 
     def compile(self, action_space: Space) -> Actor:
         """Returns it as the JAX engine calls it."""
@@ -110,6 +134,18 @@ class JaxAgent(BareAgent):
         if spaces.observation is None or spaces.action is None:
             raise InputError("A JAX policy needs the environment's spaces. Declare them.")
         return FixedRows(_OnHost(self.compile(spaces.action), spaces), self.width)
+
+
+@dataclass(frozen=True)
+class _Program:
+    form: Hashable
+    act: Callable[..., Any] = field(compare=False)
+
+
+@functools.lru_cache(8)
+def _batched(program: _Program) -> Callable[..., Any]:
+    """The members of a population share one compilation."""
+    return jax.jit(jax.vmap(program.act, (None, None, 0, None)))  # type: ignore[no-any-return]
 
 
 def _scrambled(params: Any, scale: float, seed: int) -> Any:

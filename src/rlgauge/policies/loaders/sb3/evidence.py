@@ -202,7 +202,11 @@ def _is_no_step(seen: Array, original: Array, episodes: list[Array]) -> bool:
     step = abs(np.concatenate(moves)).max(axis=0) if moves else np.ptp(starts, axis=0)
     if not (varies := step > 0).any():
         return False
-    no_step = abs(seen - original) > _FAR * step + abs(original) / 4
+    # A trained policy goes where random actions do not, and may move as much faster there.
+    real = np.concatenate(episodes)
+    away = abs(original - real.mean(axis=0))[:, varies] / np.ptp(real, axis=0)[varies]
+    pace = np.maximum(1, away.max(axis=1, keepdims=True))
+    no_step = abs(seen - original) > _FAR * step * pace + abs(original) / 4
     no_start = abs(seen - starts.mean(axis=0)) > _FAR * np.ptp(starts, axis=0) + step
     shares = np.minimum(no_step[:, varies].mean(axis=1), no_start[:, varies].mean(axis=1))
     return bool(np.median(shares) >= 1 / 3)

@@ -135,7 +135,7 @@ def _slot_wrappers(vector: Any, has_atari: bool) -> list[str]:
                 names.append(type(env).__name__)
             env = env.env
     elif vector is not None and "remotes" in vars(vector) and not vector.closed:
-        # Each wrapper prints as its name before what it wraps. Last come the environment and its id.
+        # Each wrapper prints as its name before what it wraps. Last is the environment.
         text = vector.env_method("__str__", indices=0)[0]
         names = re.findall(r"<(\w+)", re.sub(r"<[^<>]+(?<! instance)>", "", text, count=1))[:-1]
         has_atari = "AtariWrapper" in names
