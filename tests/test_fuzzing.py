@@ -7,6 +7,7 @@ from fuzz.targets import TARGETS, attempt
 FINDINGS = {
     "table": [160],
     "graph": [1386],
+    "options": [107],
     "d4rl": [2551, 4193],
     "minari-parquet": [7, 363],
     "minari-hdf5": [37, 41, 116, 270, 594],

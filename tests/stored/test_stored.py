@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import rlgauge
+from rlgauge.formats.trusted_pickles import run_pickle
 from rlgauge.offline import stored
 from tests.support import column
 
@@ -33,3 +34,12 @@ def test_it_replays_and_resumes(tmp_path):
     suite = {"policies": {"early": "random", "late": late}, "conditions": [condition]}
     rlgauge.run(suite, gamma=0.5, metrics="cost:sum", seeds=[5, 6, 7, 8, 9], out=tmp_path)
     assert len(rlgauge.load(tmp_path).episodes) == 20
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["rllib.parts\nSnapshot", "rllib.parts\nParts", "rllib.parts\nRecipe", "loaded\nTrainingEnv"],
+)
+def test_the_classes_that_its_rllib_snapshots_name_are_found(name):
+    found = run_pickle(f"crlgauge.policies.{name}\n.".encode())
+    assert found.__name__ == name.split()[1]

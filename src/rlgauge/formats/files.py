@@ -59,6 +59,8 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
             yield file
     except OSError as error:
         raise FormatError(str(error.strerror).lower()) from None
+    except UnicodeEncodeError:
+        raise FormatError("its name is not valid text") from None
 
 
 class Archive:

@@ -5,7 +5,10 @@ import pickle
 from typing import Any
 
 #: By the module that a run folder's pickles name, where its classes are.
-_MOVED = {"rlgauge.policies.rllib.parts": "rlgauge.policies.loaders.rllib.parts"}
+_MOVED = {
+    "rlgauge.policies.rllib.parts": "rlgauge.policies.loaders.rllib.parts",
+    "rlgauge.policies.loaded": "rlgauge.policies.protocol",
+}
 
 
 class _Unpickler(pickle.Unpickler):
