@@ -71,6 +71,9 @@ class Leaky(envs.Walk):
 
 
 class Tiring:
+    def reset(self):
+        """It forgets to clear anything."""
+
     calls = 0
 
     def __call__(self, observation):

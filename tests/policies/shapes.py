@@ -355,8 +355,7 @@ def udacity_dqn_agent_with_epsilon(_):
             return values.argmax().item() if random.random() >= eps else random.randrange(2)
 
     agent = Agent()
-    asks = {"call_kwargs": {"eps": 0.0}}
-    return Case(agent, CART, lambda o: best(agent.local(row(o))), asks, actions="own")
+    return Case(agent, CART, lambda o: best(agent.local(row(o))))
 
 
 @shape

@@ -233,10 +233,20 @@ def test_weights_that_do_not_fit_are_refused(architecture, extra, expected, code
 def test_a_normalizer_in_the_checkpoint_is_not_left_behind(code, tmp_path):
     statistics = {"mean": torch.tensor([1.0]), "var": torch.tensor([4.0])}
     torch.save({"actor": weights(2), "obs_rms": statistics}, path := tmp_path / "a.pt")
-    with pytest.raises(rlgauge.InputError, match="also holds obs_rms.mean"):
+    with pytest.raises(rlgauge.InputError, match="also holds the entry obs_rms.mean"):
         score(path, f"{code}:Actor")
     assert score(path, f"{code}:Actor", normalizer=path) == pytest.approx(2)
     assert score(path, f"{code}:Actor", normalizer="none") == 6
+
+
+def test_nor_is_one_that_has_no_telling_name(code, tmp_path):
+    torch.save([np.ones(1), np.ones(1), weights(2)], path := tmp_path / "a.pt")
+    with pytest.raises(rlgauge.InputError, match="also holds the entry 0"):
+        score(path, f"{code}:Actor")
+    torch.save(weights(2), path)
+    np.savez(tmp_path / "obs_norm.npz", mean=[1], var=[4])
+    with pytest.raises(rlgauge.InputError, match="obs_norm.npz lies beside"):
+        score(path, f"{code}:Actor")
 
 
 def test_the_file_runs_no_code(code, tmp_path):

@@ -51,7 +51,7 @@ def test_a_checkpoint_by_its_path_with_or_without_suffix_or_by_its_folder(source
         (lambda: EXAMPLE.parents[1], "holds 0 checkpoints"),
         (lambda: 5, "is a int. Give a checkpoint's path"),
         (list, "at least one policy"),
-        (lambda: lambda a, b: 0, r"takes \(a, b\), but it is called with one observation"),
+        (lambda: lambda a, b: 0, "takes b besides the observation"),
         (lambda: "s3://bucket/model.zip", "No installed loader knows"),
     ],
 )

@@ -14,6 +14,7 @@ from gymnasium.wrappers.utils import RunningMeanStd
 import rlgauge
 from tests import envs
 from tests.checkpoints import WIDE, echo_env, echo_model, save_normalizer, saved, seen_by
+from tests.support import codes
 
 
 def echo(observation):
@@ -76,6 +77,20 @@ def batch_norm():
 )
 def test_statistics_are_taken_from_an_object(make):
     assert seen_by(echo, 14, normalizer=make()) == pytest.approx(2)
+
+
+def test_a_clip_above_an_environments_normalizer_comes_along():
+    def behind(function):
+        return gym.wrappers.TransformObservation(trained_wrapper(echo_env()), function, None)
+
+    assert seen_by(echo, 14, normalizer=behind(lambda o: np.clip(o, -1.5, 1.5))) == 1.5
+    with pytest.raises(rlgauge.InputError, match="changes the normalized observations further"):
+        seen_by(echo, 14, normalizer=behind(np.tanh))
+
+
+def test_check_finds_no_limit_where_there_is_none():
+    checkup = rlgauge.check(echo, long_echo_env, normalizer={"mean": [14], "var": [1]})
+    assert "inputs-at-limit" not in codes(checkup)
 
 
 @pytest.mark.parametrize("kind", ["checkpoint", "live model", "module"])

@@ -83,7 +83,7 @@ def test_trying_a_policy_out_leaves_no_trace():
     policy = Counting()
     weights = [parameter.clone() for parameter in policy.network.parameters()]
     assert rlgauge.evaluate(policy, Dial, episodes=1, workers=0).returns == [3]
-    assert (policy.calls, len(policy.seen)) == (1, 1)
+    assert (policy.calls, len(policy.seen)) == (0, 0)
     assert policy.rng.normal() == np.random.default_rng(5).normal()
     assert all(map(torch.equal, weights, policy.network.parameters()))
 
@@ -101,6 +101,71 @@ def test_trying_a_policy_out_leaves_no_trace():
 def test_greedy_is_claimed_only_where_it_is_known(policy, label):
     results = rlgauge.evaluate(policy, Dial, episodes=1)
     assert results.summary[0].actions == label
+
+
+def test_a_switch_in_an_attribute_is_put_back():
+    class Agent:
+        def __init__(self):
+            self.epsilon = 0.5
+
+        def act(self, observation):
+            return observation + (random.random() < self.epsilon)
+
+    results = rlgauge.evaluate(agent := Agent(), Dial, episodes=20)
+    assert (results.summary[0].mean, agent.epsilon) == (3, 0.5)
+    assert "self.epsilon=0.0" in str(results)
+
+
+def test_a_submodule_is_no_greedy_form_of_a_method_with_rules_of_its_own():
+    class Agent:
+        def __init__(self):
+            self.actor = net(4, 8, 2)
+
+        def select_action(self, state):
+            if abs(state[2]) > 0.15:
+                return int(state[2] > 0)
+            logits = self.actor(torch.as_tensor(state))
+            return int(torch.distributions.Categorical(logits=logits).sample())
+
+    results = rlgauge.evaluate(Agent(), "CartPole-v1", episodes=2)
+    assert results.summary[0].actions == "sampled"
+
+
+def test_an_agent_whose_statistics_learn_as_it_acts_is_refused():
+    class Agent:
+        def __init__(self):
+            self.moments = gym.wrappers.utils.RunningMeanStd(shape=(1,))
+
+        def act(self, observation):
+            self.moments.update(observation[None])
+            return observation - self.moments.mean
+
+    with pytest.raises(rlgauge.InputError, match="updates a running mean"):
+        rlgauge.evaluate(Agent(), Dial)
+
+
+def test_a_recurrent_network_with_an_unknown_parameter_is_refused():
+    class Network(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cell = torch.nn.GRUCell(1, 4)
+
+        def forward(self, x, belief=None):
+            belief = self.cell(x, belief)
+            return belief[:, :1], belief
+
+    with pytest.raises(rlgauge.InputError, match="whether its parameter belief takes"):
+        rlgauge.evaluate(Network(), Dial)
+
+
+def test_the_draws_of_a_normal_can_be_squashed():
+    class Actor(torch.nn.Module):
+        def forward(self, x):
+            return torch.distributions.Normal(x / 3, 1e-4)
+
+    for actions in ("greedy", "sampled"):
+        results = rlgauge.evaluate(Actor(), Dial, episodes=2, outputs="unsquashed", actions=actions)
+        assert results.returns == pytest.approx([10 * np.tanh(1)] * 2, rel=1e-3)
 
 
 @pytest.mark.parametrize("limits", [(-1, 1), (0, 1)])

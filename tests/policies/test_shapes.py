@@ -9,6 +9,7 @@ import torch
 
 import rlgauge
 from rlgauge.core.global_state import seed_global_generators
+from tests.policies import stateful_shapes  # noqa: F401 - It adds to SHAPES.
 from tests.policies.shapes import SHAPES
 
 pytestmark = pytest.mark.filterwarnings("ignore")

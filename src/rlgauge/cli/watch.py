@@ -56,7 +56,7 @@ def watch(
         tracker = Tracker(env, **given)
         try:
             with tracker:
-                Watcher(path, pattern, tracker).follow(max(interval, 0.01), idle)
+                Watcher(path, pattern, tracker, console.complain).follow(max(interval, 0.01), idle)
         except KeyboardInterrupt:
             code = console.INTERRUPTED
     if not tracker._names:

@@ -152,7 +152,7 @@ def _preprocessing(record: PolicyRecord, uses: frozenset[str]) -> Iterator[str]:
         settings = piece.get("kwargs") or {k: v for k, v in piece.items() if k == "size"}
         yield f"{piece['name']}({spell_arguments(settings)}), as in training."
     if identity.get("normalizer_sha256"):
-        yield f"The normalizer {record.side_files.get('normalizer', 'that it came with')}, frozen."
+        yield f"The normalizer {record.side_files.get('normalizer', 'in memory')}, frozen."
     elif "normalizer" in uses and "statistics" not in identity:
         yield "No normalizer."
     masks = {"required": "needs", "obeyed": "obeys any", "ignored": "ignores"}.get(

@@ -64,7 +64,8 @@ class Ranges:
             if len(values) < _LEAST_STEPS:
                 continue
             shares = (abs(values) >= np.float32(normalizer.limit)).mean(axis=0)
-            if len(stuck := np.flatnonzero(shares >= min(0.9, _STUCK / normalizer.limit**2))):
+            is_stuck = (shares > 0) & (shares >= min(0.9, _STUCK / normalizer.limit**2))
+            if len(stuck := np.flatnonzero(is_stuck)):
                 yield RunWarning(
                     "inputs-at-limit",
                     f"{_inputs(stuck, size)} at the normalizer's limit of {normalizer.limit:g} for "

@@ -2,9 +2,8 @@
 
 import os
 import re
-import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from rlgauge.core.errors import InputError
 from rlgauge.core.records import RunWarning
-from rlgauge.core.text import listing, printable
+from rlgauge.core.text import listing
 from rlgauge.policies.sources import experiment_in, is_checkpoint
 from rlgauge.suite.expansion import natural_key
 from rlgauge.training.tracker import Tracker
@@ -58,10 +57,13 @@ class Watcher:
         folder: Where they appear. It need not exist yet.
         pattern: Which paths in it are checkpoints. By default those that look like one.
         tracker: Evaluates them.
+        say: Tells the user why a checkpoint has not been taken.
     """
 
-    def __init__(self, folder: Path, pattern: str | None, tracker: Tracker) -> None:
-        self._folder, self._pattern, self._tracker = folder, pattern, tracker
+    def __init__(
+        self, folder: Path, pattern: str | None, tracker: Tracker, say: Callable[[str], None]
+    ) -> None:
+        self._folder, self._pattern, self._tracker, self._say = folder, pattern, tracker, say
         self._seen: dict[Path, _Seen] = {}
         self._stepless: set[str] = set()
 
@@ -109,7 +111,7 @@ class Watcher:
             self._tracker._offer(path, step)
         except InputError as error:
             if seen.fault != str(error):
-                print(f"rlgauge: {printable(f'Waiting for {path.name}. {error}')}", file=sys.stderr)
+                self._say(f"Waiting for {path.name}, which cannot be used as it is. {error}")
             seen.fault = str(error)
             return False
         seen.is_done = True

@@ -121,7 +121,23 @@ def test_another_wrapper_of_a_live_model_is_refused_by_name(vector):
         model.env.close()
 
 
-def test_so_is_a_wrapper_of_its_vector():
+def test_a_wrapper_of_the_same_class_with_another_function_does_not_count():
+    def scaled(function):
+        return gym.wrappers.TransformObservation(echo_env(4), function, None)
+
+    model = linear_model(scaled(lambda o: o * 2), [[1.0]], [0.0])
+    assert rlgauge.evaluate(model, lambda: scaled(lambda o: o * 2), episodes=1).returns == [8]
+    with pytest.raises(rlgauge.InputError, match="trained behind TransformObservation"):
+        rlgauge.evaluate(model, lambda: scaled(lambda o: o * 3))
+
+
+def test_a_bound_predict_brings_its_models_normalizer():
+    model = trained(PPO, normalized())
+    results = rlgauge.evaluate({"model": model, "bound": model.predict}, PENDULUM, episodes=1)
+    assert results.summary[0].mean == results.summary[1].mean
+
+
+def test_a_wrapper_of_its_vector_is_refused_by_name():
     class Doubled(VecEnvWrapper):
         def reset(self):
             return 2 * self.venv.reset()

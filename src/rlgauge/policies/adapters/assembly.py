@@ -20,7 +20,10 @@ from rlgauge.suite.policy_options import Trait, options_with
 from rlgauge.wrappers import FrameStack
 
 #: The names of a normalizer that lies beside a network without being named after it.
-_SHARED_NORMALIZERS = ("vecnormalize.pkl", "vec_normalize.pkl", "obs_rms.*")
+_SHARED_NORMALIZERS = (
+    *("vecnormalize.pkl", "vec_normalize.pkl", "obs_rms.*", "obs_norm*.*", "obs_stats.*"),
+    *("normalizer.*", "normalization.*", "scaler.*"),
+)
 _ALWAYS_USED = frozenset(["actions", "masks", "policy_wrappers"])
 
 
@@ -100,6 +103,8 @@ def _normalizer_beside(path: Path) -> Path | None:
     if os.path.isfile(own := path.parent / f"{path.stem}_vecnormalize.pkl"):
         return own
     for shared in (found for name in _SHARED_NORMALIZERS for found in path.parent.glob(name)):
+        if shared == path or shared.suffix in (".py", ".pyc"):
+            continue
         raise InputError(
             f"{shared} lies beside {path.name}, and nothing shows whether that network expects "
             "normalized observations. Name the file with `normalizer`, or set that to none."

@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -82,12 +83,24 @@ def _parsed(content: bytes, suffix: str) -> Any:
 
 
 def _unwrapped(given: Any) -> Any:
-    """Returns the layer of an environment that normalizes, and anything else as it is."""
-    layer = given
+    """Returns what an environment's normalizing layer holds, and anything else as it is."""
+    layer, above = given, []
     while hasattr(layer, "step") and not {"obs_rms", "norm_obs"} & vars(layer).keys():
+        above += [layer] if isinstance(layer, gymnasium.ObservationWrapper) else []
         if (layer := vars(layer).get("venv", vars(layer).get("env"))) is None:
             raise FormatError("none of its wrappers normalizes observations")
-    return layer
+    return {**vars(layer), "clip": min(map(_clip_of, above))} if above else layer
+
+
+def _clip_of(wrapper: Any) -> float:
+    """Returns the limit of a wrapper that only clips, as CleanRL's does after normalizing."""
+    values = np.array([-1e6, -0.3, 0.7, 1e6], np.float32)
+    with suppress(Exception):
+        shape = wrapper.observation_space.shape
+        seen = np.array([wrapper.observation(np.full(shape, value)) for value in values])
+        if np.allclose(seen.T, values.clip(-seen.max(), seen.max())):
+            return float(seen.max())
+    raise FormatError(f"its {type(wrapper).__name__} changes the normalized observations further")
 
 
 def _fields(value: Any) -> Mapping[Any, Any]:

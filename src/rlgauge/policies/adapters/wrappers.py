@@ -77,16 +77,17 @@ def _frozen(env: Env, inner: Env) -> Env:
     layer: Any = env
     while layer is not inner and hasattr(layer, "__dict__"):
         for name, value in list(vars(layer).items()):
-            if name != "env" and _has_statistics(value) and "ret" not in name and "rew" not in name:
+            if name != "env" and has_statistics(value) and "ret" not in name and "rew" not in name:
                 setattr(layer, name, _frozen_statistics(value, layer))
                 watched.append((layer, getattr(layer, name)))
-        if _has_statistics(layer):
+        if has_statistics(layer):
             watched.append((layer, layer))
         layer = vars(layer).get("env")
     return _StatisticsGuard(env, watched) if watched else env
 
 
-def _has_statistics(value: Any) -> bool:
+def has_statistics(value: Any) -> bool:
+    """Whether an object holds a running mean, with a variance or the like."""
     own = getattr(value, "__dict__", {})
     names = [name.lower() for name, part in own.items() if isinstance(part, np.ndarray | float)]
     return any("mean" in name for name in names) and any(
@@ -97,7 +98,7 @@ def _has_statistics(value: Any) -> bool:
 def _frozen_statistics(statistics: Any, wrapper: Any) -> Any:
     if not callable(getattr(statistics, "update", None)):
         return statistics
-    if not _means(statistics).any() and getattr(statistics, "count", 0) <= 1:
+    if not means_of(statistics).any() and getattr(statistics, "count", 0) <= 1:
         raise InputError(
             f"Its wrapper {type(wrapper).__name__} starts without the statistics of training, and "
             "would learn new ones in each episode. Take it out of `policy_wrappers`, and give the "
@@ -108,7 +109,8 @@ def _frozen_statistics(statistics: Any, wrapper: Any) -> Any:
     return frozen
 
 
-def _means(statistics: Any) -> Any:
+def means_of(statistics: Any) -> Any:
+    """Returns the means of such an object, as one vector."""
     means = (part for name, part in vars(statistics).items() if "mean" in name.lower())
     return np.concatenate([np.ravel(m) for m in means if isinstance(m, np.ndarray | float)])
 
@@ -118,11 +120,11 @@ class _StatisticsGuard(gymnasium.ObservationWrapper[Any, Any, Any]):
 
     def __init__(self, env: Env, watched: list[tuple[Any, Any]]) -> None:
         super().__init__(env)
-        self._watched = [(wrapper, own, _means(own)) for wrapper, own in watched]
+        self._watched = [(wrapper, own, means_of(own)) for wrapper, own in watched]
 
     def observation(self, observation: Any) -> Any:
         for wrapper, statistics, means in self._watched:
-            if not np.array_equal(_means(statistics), means):
+            if not np.array_equal(means_of(statistics), means):
                 raise InputError(
                     f"The policy's wrapper {type(wrapper).__name__} updates its statistics as the "
                     "episode goes on. Turn that off, or give the trained ones as `normalizer`"

@@ -17,7 +17,7 @@ from rlgauge.policies.inference.pytorch.owned import (
     parameter_count,
 )
 from rlgauge.policies.protocol import LoadedPolicy, Saved, Source
-from rlgauge.policies.readings.arguments import FROM_EPISODE, MASKS, wanted_by
+from rlgauge.policies.readings.arguments import FROM_EPISODE, MASKS, split_attributes, wanted_by
 from rlgauge.policies.readings.methods import (
     candidate_methods,
     is_network,
@@ -147,10 +147,15 @@ def _require_callable_with_observation(function: Any, label: str, options: Polic
     except (TypeError, ValueError):  # Compiled code may have no signature.
         return
     try:
-        signature.bind_partial(None, **options.call_kwargs)
-        is_callable = not unfilled(function, options.call_kwargs, options.sampled)
+        signature.bind_partial(None, **split_attributes(options.call_kwargs)[0])
+        is_callable = True
     except TypeError:
         is_callable = False
+    if is_callable and (lacking := unfilled(function, options.call_kwargs, options.sampled)):
+        raise InputError(
+            f"The policy {label} takes {listing(lacking)} besides the observation. Give that in "
+            f"`call_kwargs`. rlgauge itself fills in only {listing(FROM_EPISODE[:-2], 9)}."
+        )
     if not is_callable:
         raise InputError(
             f"The policy {label} takes {signature}, but it is called with one observation, and by "

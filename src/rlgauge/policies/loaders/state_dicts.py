@@ -14,6 +14,7 @@ from rlgauge.core.errors import BARE_WEIGHTS, InputError, describe, holds_tensor
 from rlgauge.core.references import reference
 from rlgauge.core.structures import as_numpy
 from rlgauge.core.text import listing, shorten
+from rlgauge.formats.arrays import array_of
 from rlgauge.formats.files import FormatError, reading
 from rlgauge.formats.pickles import Call, mapping_of
 from rlgauge.formats.torch_weights import (
@@ -191,12 +192,32 @@ def _require_no_normalizer_left(
         if isinstance(v, np.ndarray | Call | float) or hasattr(v, "mean")
     )
     left = [name for name in held if name not in taken and _NORMALIZER.search(name)]
+    left = left or _vectors_like_the_input(module, entries)
     if left and options.normalizer is None:
         raise InputError(
-            f"{label} also holds {left[0]}, which looks like the normalizer of its observations "
-            "and is no part of the architecture. Give those statistics as `normalizer`, which "
-            "may be this same file, or set that to none."
+            f"{label} also holds the entry {left[0]}, which looks like the normalizer of its "
+            "observations and is no part of the architecture. Give those statistics as "
+            "`normalizer`, with `mean` and `var` or `std`, or set that to none."
         )
+
+
+def _vectors_like_the_input(module: Any, entries: dict[str, Any]) -> list[str]:
+    """Returns two or more vectors of the input's size that lie together, apart from any weights."""
+    inputs = next((w.shape[1] for w in module.state_dict().values() if w.ndim == 2), None)
+    shapes: dict[str, Any] = {}
+    for name, value in entries.items():
+        with suppress(FormatError):  # NumPy's arrays are still records of a pickle.
+            if isinstance(value, np.ndarray | Call):
+                shapes[name] = (array_of(value) if isinstance(value, Call) else value).shape
+    groups: dict[str, list[str]] = {}
+    for name in shapes:
+        groups.setdefault(name.rpartition(".")[0], []).append(name)
+    for names in groups.values():
+        vectors = [name for name in names if shapes[name] in ((inputs,), (1, inputs))]
+        is_layer = any(re.search(r"weight|bias|exp_avg|square_avg|momentum", n) for n in names)
+        if len(vectors) > 1 and not is_layer:
+            return vectors
+    return []
 
 
 def _saved(weights: dict[str, Any]) -> Saved:

@@ -18,7 +18,7 @@ from rlgauge.policies.registry import load_object
 from rlgauge.policies.running.held import Held
 from rlgauge.suite.policy_options import PolicyOptions
 
-patterns = ("*.pt2", "*.pt", "*.pth")
+patterns = ("*.pt2", "*.pt", "*.pth", "policy.pkl")
 _SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt", ".jit", ".torchscript", ".pkl", ".pickle")
 
 

@@ -146,7 +146,12 @@ def _stacking(trained: Space, offered: Space) -> str:
     wanted, given = (math.prod(space.shape or ()) for space in (trained, offered))
     if not (isinstance(trained, kinds.Box) and 1 < wanted / given <= 16) or wanted % given:
         return ""
+    frames = wanted // given
+    remedy = "set `frame_stack`"
+    if trained.shape[0] == frames and len(trained.shape) == 2:
+        wrapper = f"gymnasium.wrappers:FrameStackObservation(stack_size={frames})"
+        remedy = f"give it the policy wrapper '{wrapper}'"
     return (
-        f"If it was trained on a stack of {wanted // given} frames, set `frame_stack`. Otherwise "
+        f"If it was trained on a stack of {frames} frames, {remedy}. Otherwise "
         "check the environment's id and version, and the policy's wrappers (`policy_wrappers`)."
     )

@@ -1,7 +1,7 @@
 """What the outputs of someone else's network mean, which it does not say itself."""
 
 import math
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces as kinds
@@ -12,8 +12,8 @@ from rlgauge.core.structures import as_numpy
 from rlgauge.policies.networks.distributions import Array, Bernoulli, Categorical, Gaussian, Given
 from rlgauge.policies.networks.spaces import outline
 from rlgauge.policies.readings.outputs import is_distribution
+from rlgauge.policies.readings.reading import Holds
 from rlgauge.policies.running.choosing import Outputs, choice_sizes
-from rlgauge.suite.policy_options import Meaning
 
 _SUM_TOLERANCE = 1e-3
 
@@ -56,7 +56,7 @@ class Head:
         meaning: The user's word, or "auto" until `settle` has seen some outputs.
     """
 
-    def __init__(self, space: Space | None, meaning: Meaning | Literal["distribution"]) -> None:
+    def __init__(self, space: Space | None, meaning: Holds) -> None:
         self.space, self.meaning = space, meaning
         self._shape = getattr(space, "shape", None) or ()
         self._size = math.prod(self._shape)
@@ -66,7 +66,7 @@ class Head:
         if isinstance(space, kinds.MultiBinary):
             self._logits = Bernoulli(self._shape)
         elif isinstance(space, kinds.Box):
-            self._actions = _within_bounds(space, meaning == "unsquashed")
+            self._actions = _within_bounds(space, meaning.startswith("unsquashed"))
         elif not (self._chooses or space is None):
             raise InputError(
                 f"A network's outputs cannot be read as {outline(space)} actions. Give a function "
@@ -74,7 +74,7 @@ class Head:
             )
         if meaning in ("logits", "probabilities") and self._logits is None:
             raise InputError(f"{meaning.title()} need discrete actions, not {space}.")
-        if meaning == "unsquashed" and not isinstance(space, kinds.Box):
+        if meaning.startswith("unsquashed") and not isinstance(space, kinds.Box):
             raise InputError(f"Unsquashed actions need a Box, not {space}.")
 
     def settle(self, values: Array) -> None:
@@ -97,8 +97,10 @@ class Head:
     def __call__(self, output: Any, rows: int) -> Outputs:
         """Returns the distribution that the output for a batch stands for."""
         if not isinstance(output, np.ndarray) and is_distribution(output):
-            from rlgauge.policies.inference.pytorch.distributions import outputs_of
+            from rlgauge.policies.inference.pytorch.distributions import outputs_of, squashed
 
+            if self.meaning == "unsquashed distribution":
+                output = squashed(output, self.space)
             return outputs_of(output, self.space, rows)
         values = numbers_of(output)
         if values.shape[:1] != (rows,):

@@ -11,8 +11,8 @@ from rlgauge.core.text import listing
 from rlgauge.policies.inference.pytorch.owned import is_module
 from rlgauge.policies.readings.arguments import (
     FROM_EPISODE,
-    MEMORIES,
     further_parameters,
+    memories_among,
     mode_arguments,
     parameters_of,
 )
@@ -93,9 +93,9 @@ def submodules(value: Any) -> list[str]:
 
 def unfilled(function: Any, given: Any, sampled: bool) -> list[str]:
     """Returns the parameters after the observation that need a value and would get none."""
-    filled = {*FROM_EPISODE, *MEMORIES, *given, *mode_arguments(function, sampled)}
-    required = (p.name for p in further_parameters(function) if p.default is Parameter.empty)
-    return [name for name in required if name not in filled]
+    filled = {*FROM_EPISODE, *given, *mode_arguments(function, sampled)}
+    required = [p.name for p in further_parameters(function) if p.default is Parameter.empty]
+    return [name for name in required if name not in (*filled, *memories_among(required))]
 
 
 def _is_callable(value: Any) -> bool:
@@ -138,4 +138,4 @@ def _require_method(value: Any, name: str, public: list[str]) -> None:
         pass
     known = [*public, *submodules(value)]
     hint = suggest(name, known) or (f" It has {listing(known, 12)}." if known else "")
-    raise InputError(f"A {type(value).__name__} has no method {name!r} for `call`.{hint}")
+    raise InputError(f"The {type(value).__name__} has no method {name!r} for `call`.{hint}")

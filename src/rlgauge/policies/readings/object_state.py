@@ -15,6 +15,7 @@ import gymnasium
 import numpy as np
 
 from rlgauge.core.references import defining_file, is_installed, names_in
+from rlgauge.policies.adapters.wrappers import has_statistics, means_of
 from rlgauge.policies.inference.pytorch.owned import is_module
 
 #: Larger containers and arrays are replay buffers or weights, which acting leaves alone.
@@ -22,6 +23,8 @@ _MOST_OBJECTS, _MOST_ITEMS, _MOST_NUMBERS = 50_000, 100_000, 2**20
 _ITEMS_LOOKED_INTO = 256
 _ATOMS = (int, float, complex, str, bytes, range, np.generic, np.dtype, type(None))
 _CONTAINERS = (list, tuple, set, frozenset, deque)
+_STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF", "STORE_SUBSCR")
+_GROWS = ("append", "appendleft", "extend", "insert", "update")
 _WITHOUT_RANDOMNESS = ("numpy", "math")
 
 
@@ -31,6 +34,14 @@ class ObjectState:
     def __init__(self, root: Any) -> None:
         reachable = list(_reachable(root))
         self._generators = [value for value in reachable if _generator_state(value) is not None]
+        self._keys = [
+            (holder, name, key)
+            for holder in reachable
+            if isinstance(holder, dict) and "jax" in sys.modules
+            for name, key in itertools.islice(holder.items(), _ITEMS_LOOKED_INTO)
+            if _is_jax_key(key)
+        ]
+        self._statistics = list(filter(has_statistics, reachable))
         self._restorers = [restore for value in reachable if (restore := _restorer(value))]
 
     def restore(self) -> None:
@@ -45,10 +56,29 @@ class ObjectState:
                 generator.bit_generator.state = type(generator.bit_generator)(seed).state
             else:
                 (getattr(generator, "manual_seed", None) or generator.seed)(seed)
+        for holder, name, key in self._keys:
+            holder[name] = sys.modules["jax"].random.fold_in(key, seed)
 
     def generator_states(self) -> list[str]:
         """Returns a value that changes whenever one of the code's own generators is drawn from."""
         return [repr(_generator_state(generator)) for generator in self._generators]
+
+    def means(self) -> bytes:
+        """Returns a value that changes whenever some running statistics of the code's do."""
+        return b"".join(means_of(statistics).tobytes() for statistics in self._statistics)
+
+
+def _is_jax_key(value: Any) -> bool:
+    if not isinstance(value, sys.modules["jax"].Array):
+        return False
+    return str(value.dtype).startswith("key<") or (value.dtype, value.shape) == (np.uint32, (2,))
+
+
+def may_keep_state(root: Any) -> bool:
+    """Whether any of the user's code that a call can reach stores something for the next."""
+    functions = (v for v in _reachable(root) if inspect.isfunction(v) and _is_users(v))
+    steps = (step for function in functions for step in dis.get_instructions(function))
+    return any(step.opname in _STORES or step.argval in _GROWS for step in steps)
 
 
 def cannot_draw(root: Any) -> bool:

@@ -50,14 +50,15 @@ class OutputPath:
 
 
 class WithoutMemory(tuple[Any, ...]):
-    """The rest of a result whose last part was the policy's memory."""
+    """The rest of a result whose last parts were the policy's memory."""
 
 
-def split_memory(result: Any, memory: Any) -> tuple[Any, Any]:
-    """Returns a recurrent policy's result without its last part, and that part as the memory."""
-    if isinstance(result, tuple | list) and len(result) > 1:
-        is_named = len(result) == 2 and isinstance(result[0], Mapping)
-        return result[0] if is_named else WithoutMemory(result[:-1]), result[-1]
+def split_memory(result: Any, memory: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Returns a recurrent policy's result without its last parts, and those by their parameters."""
+    if isinstance(result, tuple | list) and len(result) > (count := len(memory)):
+        is_named = len(result) == count + 1 and isinstance(result[0], Mapping)
+        rest = result[0] if is_named else WithoutMemory(result[:-count])
+        return rest, dict(zip(memory, result[-count:], strict=True))
     return result, memory
 
 
@@ -106,6 +107,11 @@ def _children(value: Any, action_size: int | None) -> list[tuple[Any, str, Any]]
         return None
     names = getattr(value, "_fields", None) or map(str, range(len(value)))
     return list(zip(range(len(value)), names, value, strict=True))
+
+
+def is_named_as_scores(path: OutputPath) -> bool:
+    """Whether the name of an output says that it holds the scores of the actions."""
+    return bool(path.names and _SCORES.fullmatch(path.names[-1]))
 
 
 def is_named_as_action(name: str) -> bool:

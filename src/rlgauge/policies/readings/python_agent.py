@@ -8,11 +8,11 @@ from rlgauge.core.protocols import Policy, Space, Spaces
 from rlgauge.core.pure import Actor, PurePolicy, WithoutParams
 from rlgauge.core.records import ActionMode
 from rlgauge.policies.inference.pytorch.owned import modules_in
-from rlgauge.policies.readings.arguments import MEMORIES, switches, wanted_by
+from rlgauge.policies.readings.arguments import memories_among, reset_of, switches, wanted_by
 from rlgauge.policies.readings.batching import batched_policy
 from rlgauge.policies.readings.inputs import InputForm
-from rlgauge.policies.readings.methods import is_network, resolved, submodules
-from rlgauge.policies.readings.object_state import cannot_draw
+from rlgauge.policies.readings.methods import is_network, owner_of, resolved, submodules
+from rlgauge.policies.readings.object_state import cannot_draw, may_keep_state
 from rlgauge.policies.readings.outputs import OutputPath
 from rlgauge.policies.readings.python_code import (
     PythonCallee,
@@ -102,19 +102,29 @@ class PythonAgent(BareAgent):
             return None
         callee = PythonCallee(value, context.spaces, self.options, self.device, self.widths)
         reserves = submodules(value) if self.options.call is None else []
-        return settle(callee, self.methods, reserves, episodes, context, self.options)
+        if self._has_one_call(value):  # Only its memory is in question.
+            settled = self._declared(value)
+        else:
+            settled = settle(callee, self.methods, reserves, episodes, context, self.options)
+        call = callee.with_memory_cleared(settled.reading.call, episodes)
+        return replace(settled, reading=replace(settled.reading, call=call))
 
     def _is_open(self, value: Any) -> bool:
-        """A function of an observation alone has one reading, and is never called in advance."""
+        """A function of its observation alone has one reading, and is never called in advance."""
+        is_cleared = reset_of(owner_of(value, self.methods[0])) is not None
+        return not self._has_one_call(value) or (not is_cleared and may_keep_state(value))
+
+    def _has_one_call(self, value: Any) -> bool:
         method, options = self.methods[0], self.options
         function = resolved(value, method)
-        return bool(
+        return not (
             len(self.methods) > 1
             or modules_in(value)
             or may_take_batch(value, method)
             or switches(function)
             or fixed_arguments(function, options)
-            or set(wanted_by(function)) & set(MEMORIES)
+            or memories_among(wanted_by(function))
+            or options.call is not None
             or options.action_output is not None
             or options.outputs not in ("auto", "actions")
         )
@@ -131,7 +141,7 @@ class PythonAgent(BareAgent):
         output = OutputPath()
         if (name := options.action_output) is not None:
             output = OutputPath((int(name) if name.lstrip("-").isdecimal() else name,), (name,))
-        elif set(wanted_by(function)) & set(MEMORIES) and (is_bare or form.batch):
+        elif memories_among(wanted_by(function)) and (is_bare or form.batch):
             output = OutputPath((0,), ("0",))
         meaning = options.outputs if is_bare or options.outputs != "auto" else "actions"
         is_fixed = not ({"rng", "env"} & set(wanted_by(function))) and cannot_draw(value)

@@ -1,6 +1,7 @@
 """A function, an object or a torch module as something to try out."""
 
 import itertools
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -11,15 +12,22 @@ import numpy as np
 
 from rlgauge.core.agents import Observed
 from rlgauge.core.errors import InputError
-from rlgauge.core.global_state import RandomState, seed_global_generators
+from rlgauge.core.global_state import RandomState, preserved_random_state, seed_global_generators
 from rlgauge.core.protocols import Batching, Spaces
-from rlgauge.core.structures import mapped
+from rlgauge.core.structures import as_numpy, checksum, mapped
 from rlgauge.core.text import listing
 from rlgauge.policies.inference.pytorch.owned import is_module, modules_in
 from rlgauge.policies.networks.distributions import Array
 from rlgauge.policies.networks.spaces import example
-from rlgauge.policies.readings.arguments import mode_arguments, switches, wanted_by
-from rlgauge.policies.readings.batching import batching_of
+from rlgauge.policies.readings.arguments import (
+    FROM_EPISODE,
+    NOISE_LEVELS,
+    memories_among,
+    mode_arguments,
+    switches,
+    wanted_by,
+)
+from rlgauge.policies.readings.batching import HiddenStateError, batching_of
 from rlgauge.policies.readings.inputs import InputForm, has_indices, layouts
 from rlgauge.policies.readings.methods import is_network, resolved, unfilled
 from rlgauge.policies.readings.object_state import ObjectState
@@ -31,6 +39,9 @@ from rlgauge.policies.running.callables import CallablePolicy
 from rlgauge.policies.running.choosing import Chooser
 from rlgauge.policies.running.contexts import StoredContext
 from rlgauge.suite.policy_options import PolicyOptions
+
+_RECURRENT = re.compile(r"(RNN|LSTM|GRU)(Cell)?")
+_NO_MEMORIES = ("deterministic", "action", "actions", "lengths", "masks", *NOISE_LEVELS)
 
 
 def fixed_arguments(function: Any, options: PolicyOptions) -> dict[str, Any]:
@@ -76,6 +87,7 @@ class PythonCallee:
         """Arrays go before tensors, whole batches before single rows, and indices before floats."""
         function, space = resolved(self._value, method), self._spaces.observation
         arguments = fixed_arguments(function, self._options)
+        _require_known_memory(function, arguments, self._modules)
         dtypes = (True, False) if has_indices(space) else (False,)
 
         def as_tensors(batches: Sequence[bool], width: int = 1) -> list[list[Call]]:
@@ -103,7 +115,10 @@ class PythonCallee:
             tiers = [[batch, single]]
         else:
             tiers = [[single, batch]] if self._modules else [[single], [batch]]
-        return self._as_asked(tiers + (as_tensors([False, True]) if self._modules else []))
+        if self._modules:
+            tiers += as_tensors([False, True])
+            tiers += [[replace(call, needs_no_gradients=True) for call in tier] for tier in tiers]
+        return self._as_asked(tiers)
 
     def _as_asked(self, tiers: list[list[Call]]) -> list[list[Call]]:
         words, asked = self._options.inputs, []
@@ -137,6 +152,38 @@ class PythonCallee:
         finally:
             self._state.restore()
 
+    def with_memory_cleared(self, call: Call, episodes: Episodes) -> Call:
+        """Has the object restored for each episode, if one episode changes its next.
+
+        Raises:
+            InputError: It updates running statistics as it acts.
+        """
+        if self.is_network(call.method):  # `batching_of` sees to those.
+            return call
+
+        def last_of(some: Episodes) -> list[int]:
+            try:
+                means = self._state.means()
+                results = list(self._of_function(call, some, 0, is_reseeded=True))
+                if self._state.means() != means:
+                    raise HiddenStateError(
+                        "It updates a running mean of its own as it acts, so it would not be the "
+                        "policy that was trained. Turn that off, as by a flag in `call_kwargs`."
+                    )
+                return [checksum(mapped(as_numpy, r)) for r in results[-len(some[-1]) :]]
+            finally:
+                self._state.restore()
+
+        try:
+            with preserved_random_state():
+                alone, again = last_of(episodes[:1]), last_of(episodes[:1])
+                after_others = last_of([*episodes, episodes[0]])
+        except HiddenStateError:
+            raise
+        except Exception:  # Its episodes will meet the same fault, and say where.
+            return call
+        return replace(call, is_restored=alone == again != after_others)
+
     def _of_network(self, call: Call, episodes: Episodes, seed: int) -> Iterator[Any]:
         model = self._model(Reading(call))
         with entered(model):
@@ -145,11 +192,17 @@ class PythonCallee:
                 for observations, masks in batches(episode, call.width):
                     yield _copied(model.result(observations, masks))
 
-    def _of_function(self, call: Call, episodes: Episodes, seed: int) -> Iterator[Any]:
+    def _of_function(
+        self, call: Call, episodes: Episodes, seed: int, is_reseeded: bool = False
+    ) -> Iterator[Any]:
         chooser = Chooser(self._spaces.action, False, "obeyed")
         policy = CallablePolicy(self._value, Reading(call), self._spaces, chooser, self._device)
         with entered(policy):
             for number, episode in enumerate(episodes):
+                if is_reseeded:  # So that only a memory tells one episode from another.
+                    number = 0
+                    self._state.seed_generators(seed)
+                    seed_global_generators(seed)
                 context = StoredContext(1000 * seed + number, number, agent=self._spaces.agent)
                 state = policy.start(context)
                 for step in episode:
@@ -213,6 +266,19 @@ class PythonCallee:
     def subject(self, method: str) -> str:
         """Says what is called."""
         return subject_of(self._value, method)
+
+
+def _require_known_memory(function: Any, given: Mapping[str, Any], modules: Sequence[Any]) -> None:
+    """A recurrent network that is never given its memory back acts without complaint."""
+    wanted = [name for name in wanted_by(function) if name not in given]
+    unknown = [name for name in wanted if name not in (*FROM_EPISODE, *_NO_MEMORIES)]
+    layers = (type(layer).__name__ for module in modules for layer in module.modules())
+    if unknown and not memories_among(wanted) and any(map(_RECURRENT.fullmatch, layers)):
+        raise HiddenStateError(
+            f"It has a recurrent layer, and nothing shows whether its parameter {unknown[0]} takes "
+            "that layer's memory. If it does, name it `hidden`, and return the memory last. If "
+            f"not, set `call_kwargs={dict.fromkeys(unknown[:1])}`."
+        )
 
 
 def _copied(result: Any) -> Any:

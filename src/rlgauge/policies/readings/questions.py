@@ -21,7 +21,7 @@ from rlgauge.policies.readings.trial import Candidate, Trial, are_close
 _MOST_LISTED = 12
 #: The sizes of the random weights under which a network shows the ends of its range.
 SCALES = (1.0, 3.0, 10.0, 10.0, 30.0, 30.0, 100.0, 100.0)
-_SLACK, _SATURATED = 1e-6, 0.999
+_SLACK, _SATURATED = 1e-6, 0.98
 #: By an option, what it says.
 _TOPICS = {
     "call": "which method acts",
@@ -96,7 +96,8 @@ def _choice_of(candidate: Candidate, rivals: list[Candidate], names_methods: boo
     if words := [w for w in call.form.words if any(w not in s.form.words for s in siblings)]:
         options["inputs"] = words
     if output.keys:
-        options["action_output"] = int(name) if (name := str(output)).isdecimal() else name
+        is_position = isinstance(output.keys[0], int) and str(output).isdecimal()
+        options["action_output"] = int(str(output)) if is_position else str(output)
     manner = "draws" if candidate.varies else "takes"
     return Choice(options, f"{manner} {_actions_text(candidate, rivals)}")
 
@@ -131,7 +132,7 @@ def _about_scale(trial: Trial, candidate: Candidate) -> list[Choice]:
     space, options, reading = trial.space, trial.options, candidate.reading
     if not (isinstance(space, kinds.Box) and options.action_range is None):
         return []
-    if reading.meaning != "unsquashed" and (
+    if not reading.meaning.startswith("unsquashed") and (
         limits := squashed_range(
             candidate.behaviour.center, lambda: _scrambled(trial, candidate), space
         )

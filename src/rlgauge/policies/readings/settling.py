@@ -1,5 +1,7 @@
 """One reading or an error: narrows the candidates by evidence, and never by their order."""
 
+import functools
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,17 +17,21 @@ from rlgauge.core.records import ActionMode, RunWarning
 from rlgauge.core.structures import rows_of
 from rlgauge.core.text import shorten
 from rlgauge.policies.networks.spaces import example, outline
-from rlgauge.policies.readings.arguments import GREEDY_FLAGS, TRAINING_FLAGS
+from rlgauge.policies.readings.arguments import ATTRIBUTE, GREEDY_FLAGS, TRAINING_FLAGS
 from rlgauge.policies.readings.batching import HiddenStateError
 from rlgauge.policies.readings.methods import ACTING_METHODS
+from rlgauge.policies.readings.outputs import is_named_as_scores
 from rlgauge.policies.readings.questions import require_one_answer
-from rlgauge.policies.readings.reading import Reading
+from rlgauge.policies.readings.reading import Holds, Reading
 from rlgauge.policies.readings.trial import Behaviour, Callee, Candidate, Episodes, Trial, are_close
 from rlgauge.suite.policy_options import PolicyOptions
 
 #: Rival readings are compared on this many real observations, from so many episodes of this length.
 _COMPARED, _EPISODES, _STEPS = 96, 4, 100
 _EXAMPLES = 16
+_DRAWN_FROM = ("distribution", "probabilities")
+_ACTOR = re.compile(r"(local_|online_)?(actor|policy|pi|mu)(_local|_net|_network)?")
+_UNSQUASHED: dict[str, Holds] = {"actions": "unsquashed", "distribution": "unsquashed distribution"}
 _MIXES = RunWarning(
     "rows-dependent",
     "its rows depend on one another, as under a batch norm without running statistics, so it gets "
@@ -34,7 +40,8 @@ _MIXES = RunWarning(
 _DRAWS = RunWarning(
     "greedy-draws",
     "it draws its actions at random although they are to be greedy, and no greedy way to call it "
-    "was found, so this is the score of its sampled actions. `call` and `call_kwargs` can name one",
+    "was found, so this is the score of its sampled actions. `call`, `call_kwargs` or "
+    "`action_output` can name one",
 )
 NOTHING_TO_SAMPLE = RunWarning(
     "nothing-to-sample",
@@ -95,7 +102,7 @@ def settle(
     trial = Trial(callee, episodes, context.spaces.action, options)
     with preserved_random_state(), np.errstate(all="ignore"):
         found = _fitting(trial, methods, context)
-        candidates = _without_other_mode(trial, _with_flags(trial, found), reserves)
+        candidates = _without_other_mode(trial, _with_flags(trial, found), reserves, context)
         distinct = _distinct(trial, candidates, context)
         require_one_answer(trial, distinct, context.spaces.observation, len(methods) > 1)
     (chosen,) = distinct
@@ -109,6 +116,7 @@ def settle(
     elif options.sampled and gives_actions and not chosen.may_vary:
         doubts.append(NOTHING_TO_SAMPLE)
     has_flags = any(name in GREEDY_FLAGS for name in callee.switches(chosen.reading.call.method))
+    has_flags |= any(name.startswith(ATTRIBUTE) for name in chosen.reading.call.arguments)
     follows = has_flags or not gives_actions or (chosen.may_vary and len(found) + len(reserves) > 1)
     size = chosen.behaviour.center.shape[1]
     return Settled(chosen.reading, chosen.batching, actions, follows, tuple(doubts), size)
@@ -141,7 +149,9 @@ def _fitting(trial: Trial, methods: Sequence[str], context: FitContext) -> list[
             f"acts instead, set `call={other or '__call__'!r}`."
         )
     elif len(methods) > 1:
-        problem += f"\nThat is {trial.callee.subject(method)}. `call` names another method."
+        problem += (
+            f"\nThat is {trial.callee.subject(method)}. `call` names another method or a submodule."
+        )
     raise InputError(problem) from cause
 
 
@@ -172,36 +182,47 @@ def _flag_variants(trial: Trial, base: Candidate) -> list[Candidate]:
             return next(iter(same), None)
         return None
 
-    asked = {name: greedy != sampled for name, greedy in GREEDY_FLAGS.items()}
     known: dict[str, object] = {
-        name: asked[name]
-        for name, default in switches.items()
-        if name in asked and default is (not asked[name])
-        if not (sampled and name in TRAINING_FLAGS)
+        name: not value
+        for name, value in switches.items()
+        if _bare(name) in GREEDY_FLAGS and value is (GREEDY_FLAGS[_bare(name)] == sampled)
+        if not (sampled and _bare(name) in TRAINING_FLAGS)
     }
     if known and (flagged := variant(known)):
         if sampled:
             return [flagged if flagged.may_vary and not base.varies else base]
-        if base.may_vary and not flagged.varies:
+        if base.may_vary and not flagged.varies and (base.varies or not flagged.may_vary):
             base, call = flagged, flagged.reading.call
         elif not base.may_vary:  # The flag does something else than its name suggests, or nothing.
             return [base, flagged]
     if sampled or not base.may_vary:
         return [base]
-    others = {
-        k: not v if isinstance(v, bool) else 0.0 for k, v in switches.items() if k not in known
-    }
-    for name, value in others.items():
-        calmer = variant({name: value})
+    for name, value in switches.items():
         is_level = not isinstance(value, bool)
-        if calmer and not calmer.varies and (is_level or base.varies or not calmer.may_vary):
-            stated = replace(call, arguments={**call.arguments, name: switches[name]})
+        calmer = None if name in known else variant({name: 0.0 if is_level else not value})
+        if not calmer or calmer.varies or not np.isfinite(calmer.behaviour.center).all():
+            continue
+        # A level is seen to be the cause if the draws stop at 0, and show at 1.
+        if is_level and (base.varies or _differs(variant({name: 1.0}), calmer)):
+            return [replace(calmer, may_vary=False)]
+        if not is_level and (base.varies or not calmer.may_vary):
+            stated = replace(call, arguments={**call.arguments, name: value})
             return [calmer, replace(base, reading=replace(base.reading, call=stated), varies=True)]
     return [base]
 
 
+def _differs(candidate: Candidate | None, other: Candidate) -> bool:
+    return candidate is not None and not are_close(
+        candidate.behaviour.center, other.behaviour.center
+    )
+
+
+def _bare(name: str) -> str:
+    return name.removeprefix(ATTRIBUTE)
+
+
 def _without_other_mode(
-    trial: Trial, candidates: list[Candidate], reserves: Sequence[str]
+    trial: Trial, candidates: list[Candidate], reserves: Sequence[str], context: FitContext
 ) -> list[Candidate]:
     """Of a reading that samples and its greedy form, keeps the one that `actions` asks for."""
     sampled = trial.options.sampled
@@ -209,18 +230,24 @@ def _without_other_mode(
     named = [c for c in kept if c.claim == "action"]
     if any(c.varies == sampled for c in named):
         kept = [c for c in kept if c not in named or c.varies == sampled]
-    submodules: list[Candidate] | None = None
+    submodules = functools.cache(lambda: _submodules(trial, reserves))
     for sampler in [c for c in kept if c.may_vary]:
-        if sampler not in kept or not (mode := _mode_of(trial, sampler)):
+        if sampler not in kept:
             continue
-        forms = [c for c in candidates if not c.may_vary and _is_mode(c.behaviour, mode)]
-        if not forms:
-            submodules = _submodules(trial, reserves) if submodules is None else submodules
-            forms = [c for c in submodules if not c.may_vary and _is_mode(c.behaviour, mode)]
-        if not forms:
+        if not (mode := _mode_of(trial, sampler)):
+            if sampler.varies and not sampled and all(c.varies for c in kept):
+                kept = _with_likely_modes(kept, [*candidates, *submodules()])
+            continue
+        forms = _greedy_forms(trial, sampler, mode, candidates, context)
+        if not (forms := forms or _greedy_forms(trial, sampler, mode, submodules(), context)):
             continue
         winner = sampler if sampled else forms[0]
-        kept = [winner if c is sampler else c for c in kept if c not in forms]
+        places = [(form.reading.call, form.reading.output) for form in forms]
+        kept = [
+            winner if c is sampler else c
+            for c in kept
+            if (c.reading.call, c.reading.output) not in places
+        ]
         if sampler.reading.output.position == 0:
             # The action has been found, so the rest of a tuple is its log-probability, a value or
             # the like. That is, unless it is the same action after a tanh.
@@ -232,11 +259,47 @@ def _without_other_mode(
     return kept
 
 
+def _greedy_forms(
+    trial: Trial, sampler: Candidate, mode: Behaviour, others: list[Candidate], context: FitContext
+) -> list[Candidate]:
+    """Returns the readings that give the mode of a sampler's draws, as they are or after a tanh."""
+    calm = [candidate for candidate in others if not candidate.may_vary]
+    forms = [candidate for candidate in calm if _is_mode(candidate.behaviour, mode)]
+    for candidate in [] if forms else calm:
+        with suppress(Exception):
+            reading = replace(candidate.reading, meaning=_UNSQUASHED[candidate.reading.meaning])
+            if are_close((behaviour := trial.behaviour(reading)).actions, mode.actions):
+                forms.append(replace(candidate, reading=reading, behaviour=behaviour))
+    if forms and (real := _real_observations(context)):
+        # The method may have rules of its own, which only some observations bring out.
+        with suppress(Exception):
+            wide = trial.behaviour(sampler.reading, real, noise=False)
+            forms = [f for f in forms if _is_mode(trial.behaviour(f.reading, real), wide)]
+    return forms
+
+
+def _with_likely_modes(samplers: list[Candidate], others: list[Candidate]) -> list[Candidate]:
+    """For draws that cannot be turned off, goes by names. Only named scores need no question."""
+    calm = [candidate for candidate in others if not candidate.may_vary]
+    if scores := [c for c in calm if is_named_as_scores(c.reading.output)]:
+        return scores
+    likely = (c for c in calm if c.claim == "reserve" or _ACTOR.fullmatch(c.reading.call.method))
+    return [*samplers, *likely]
+
+
+def _real_observations(context: FitContext) -> Episodes:
+    episodes = context.episodes(_EPISODES, _STEPS)
+    stride = -(-sum(map(len, episodes)) // _COMPARED)
+    return [episode[::stride] for episode in episodes]
+
+
 def _mode_of(trial: Trial, candidate: Candidate) -> Behaviour | None:
     with suppress(Exception):
         mode = trial.behaviour(candidate.reading, noise=False)
         # Draws that are not torch's are still in it, and may agree with another reading by luck.
         is_without_noise = not are_close(mode.center, candidate.behaviour.center)
+        again = trial.behaviour(candidate.reading, noise=False)
+        is_without_noise &= are_close(mode.center, again.center)
         return mode if is_without_noise or mode.probabilities is not None else None
     return None
 
@@ -269,9 +332,7 @@ def _submodules(trial: Trial, names: Sequence[str]) -> list[Candidate]:
 
 def _distinct(trial: Trial, candidates: list[Candidate], context: FitContext) -> list[Candidate]:
     """Keeps one of each group of readings that act alike on real observations."""
-    if len(candidates) > 1 and (episodes := context.episodes(_EPISODES, _STEPS)):
-        stride = -(-sum(map(len, episodes)) // _COMPARED)
-        real = [episode[::stride] for episode in episodes]
+    if len(candidates) > 1 and (real := _real_observations(context)):
         with suppress(Exception):  # Then the trial's own observations decide.
             candidates = [
                 replace(c, behaviour=trial.behaviour(c.reading, real)) for c in candidates
@@ -286,10 +347,7 @@ def _distinct(trial: Trial, candidates: list[Candidate], context: FitContext) ->
 
     def suits_the_mode(candidate: Candidate) -> bool:
         if sampled:
-            return candidate.may_vary or candidate.reading.meaning in (
-                "distribution",
-                "probabilities",
-            )
+            return candidate.may_vary or candidate.reading.meaning.endswith(_DRAWN_FROM)
         return not candidate.may_vary
 
     distinct: list[Candidate] = []

@@ -244,13 +244,16 @@ class Trial:
         if self._is_unread(call):
             reading = Reading(call, path)
         elif is_distribution(path.pick(answers.results[0])):
-            reading = Reading(call, path, "distribution")
+            is_raw = said == "unsquashed"
+            reading = Reading(call, path, "unsquashed distribution" if is_raw else "distribution")
         else:
             values = [numbers_of(path.pick(result)) for result in answers.results]
             head = Head(self.space, "auto")
             if values[0].size % call.width:
                 raise head.misshapen(values[0], call.width)
             head.settle(np.concatenate([v.reshape(call.width, -1) for v in values]))
+            if head.meaning != "actions" and said == "auto" and values[0].dtype.kind != "f":
+                raise head.misshapen(values[0], call.width)  # As of an argmax over the wrong axis.
             # `outputs` is set for a whole run, which may hold functions that return actions.
             acts_itself = (
                 head.meaning == "actions"
@@ -285,8 +288,8 @@ class Trial:
         first, *others = candidates = inside or candidates
         if first.reading.output.position > 0 or first.claim != "open":
             return candidates
-        if first.reading.meaning == "distribution":
-            return [first, *(c for c in others if c.reading.meaning == "distribution")]
+        if first.reading.meaning.endswith("distribution"):
+            return [first, *(c for c in others if c.reading.meaning == first.reading.meaning)]
         if not isinstance(self.space, kinds.Box):
             return candidates
         if self.options.outputs == "actions":

@@ -10,7 +10,7 @@ from gymnasium import spaces as kinds
 
 from rlgauge.core.errors import InputError
 from rlgauge.core.protocols import Batching, Context, Spaces
-from rlgauge.core.seeds import stream
+from rlgauge.core.seeds import stream, stream_seed
 from rlgauge.core.structures import as_numpy, detached, is_finite, mapped
 from rlgauge.policies.inference.pytorch.owned import evaluating, is_module, modules_in
 from rlgauge.policies.networks.distributions import Array
@@ -18,14 +18,17 @@ from rlgauge.policies.networks.spaces import outline
 from rlgauge.policies.readings.arguments import (
     FROM_EPISODE,
     MASKS,
-    MEMORIES,
+    attributes_set,
     initial_memory,
+    memories_among,
     reset_of,
+    split_attributes,
     wanted_by,
 )
 from rlgauge.policies.readings.heads import Head
 from rlgauge.policies.readings.inputs import InputForm
 from rlgauge.policies.readings.methods import owner_of, resolved
+from rlgauge.policies.readings.object_state import ObjectState
 from rlgauge.policies.readings.outputs import split_memory
 from rlgauge.policies.readings.reading import Reading
 from rlgauge.policies.running.choosing import Chooser, Outputs, State, choice_sizes
@@ -53,24 +56,31 @@ class CallablePolicy:
         self._function, self._owner = resolved(value, call.method), owner_of(value, call.method)
         wanted = [name for name in wanted_by(self._function) if name not in call.arguments]
         self._wanted = [name for name in wanted if name in FROM_EPISODE]
-        self._memory_name = next((name for name in wanted if name in MEMORIES), None)
+        self._memory_names = memories_among(wanted)
+        self._arguments, self._attributes = split_attributes(call.arguments)
         self._reset = reset_of(self._owner)
-        self.is_reset = self._reset is not None
-        self.has_memory = self.is_reset or self._memory_name is not None
+        self._value = value
+        self._given: ObjectState | None = None
+        self.is_reset = self._reset is not None or call.is_restored
+        self.has_memory = self.is_reset or bool(self._memory_names)
         self._modules = modules_in(value)
         self._is_plain = call.form == InputForm()
         self._no_gradients: Callable[[], Any] = nullcontext
         self._tensors: Callable[[Any], Any] | None = None
-        if call.form.tensors or is_module(self._owner):
+        is_without_gradients = is_module(self._owner) or call.needs_no_gradients
+        if call.form.tensors or is_without_gradients:
             from rlgauge.policies.inference.pytorch.placing import no_gradients, tensor_maker
 
-            self._no_gradients = no_gradients if is_module(self._owner) else nullcontext
+            self._no_gradients = no_gradients if is_without_gradients else nullcontext
             if call.form.tensors:
                 self._tensors = tensor_maker(self._modules, device, call.form.integers)
         self._modes = ExitStack()
 
     def __enter__(self) -> None:
         self._modes.enter_context(evaluating(self._modules))
+        if self._reading.call.is_restored:
+            self._given = ObjectState(self._value)
+            self._modes.callback(self._given.restore)
 
     def __exit__(self, *error: Any) -> None:
         self._modes.close()
@@ -78,9 +88,12 @@ class CallablePolicy:
     def start(self, context: Context) -> State:
         """Calls `reset`. The state's memory says how to get each thing that was asked for."""
         wanted = self._wanted
+        if self._given:
+            self._given.restore()
+            self._given.seed_generators(stream_seed(context.seed, "own generators") % 2**31)
         if self._reset:
             self._reset(context.seed)
-        self._memory = initial_memory(self._owner) if self._memory_name else None
+        self._memory = initial_memory(self._owner, self._memory_names)
         self._is_start = True
         history = context.keep_history() if {"history", "env"} & set(wanted) else None
         generator = stream(context.seed, "policy") if "rng" in wanted else None
@@ -111,13 +124,12 @@ class CallablePolicy:
         if not self._is_plain:
             observation = self._as_input(observation)
         keywords = {name: get() for name, get in state.memory.items()}
-        keywords.update(self._reading.call.arguments)
-        if self._memory_name:
-            keywords[self._memory_name] = self._memory
-        with self._no_gradients():
+        keywords |= self._arguments | self._memory
+        setting = self._attributes and attributes_set(self._function, self._attributes)
+        with self._no_gradients(), setting or nullcontext():
             result = self._function(observation, **keywords)
         self._is_start = False
-        if self._memory_name:
+        if self._memory:
             result, self._memory = split_memory(result, self._memory)
         return result
 
@@ -151,6 +163,11 @@ class CallablePolicy:
         except (ValueError, RuntimeError):  # Such as an action together with its memory.
             array = np.array(None)
         if array.dtype.kind in "biuf" and array.size == math.prod(shape):
+            if isinstance(space, kinds.Discrete) and array.item() % 1:
+                raise InputError(
+                    f"The policy returned {array.item():.3g} for {outline(space)} actions. If that "
+                    "is about action 1, set `outputs='probabilities'` or `outputs='logits'`"
+                )
             return array.reshape(shape)[()]
         found = (
             f"a {type(action).__name__}" if array.dtype.hasobject else f"the shape {array.shape}"

@@ -42,6 +42,15 @@ def outputs_of(given: Any, space: Space | None, rows: int, clip: bool = True) ->
     return Outputs(_Continuous(first, shape, bounds), center, _spread(first))
 
 
+def squashed(distribution: Any, space: Any) -> Any:
+    """Returns the distribution of draws that tanh has taken to the bounds of a Box."""
+    low, high = (torch.as_tensor(end).to(distribution.mode) for end in (space.low, space.high))
+    scaling = families.AffineTransform((low + high) / 2, (high - low) / 2)
+    return families.TransformedDistribution(
+        _bare(distribution), [families.TanhTransform(), scaling]
+    )
+
+
 def _bare(distribution: Any) -> Any:
     while isinstance(distribution, families.Independent):
         distribution = distribution.base_dist

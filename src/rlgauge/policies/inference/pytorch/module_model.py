@@ -14,10 +14,12 @@ from rlgauge.policies.inference.pytorch.placing import tensor_maker
 from rlgauge.policies.networks.distributions import Array
 from rlgauge.policies.readings.arguments import (
     MASKS,
-    MEMORIES,
+    attributes_set,
     initial_memory,
+    memories_among,
     parameters_of,
     reset_of,
+    split_attributes,
 )
 from rlgauge.policies.readings.heads import Head
 from rlgauge.policies.readings.methods import resolved
@@ -43,15 +45,18 @@ class ModuleModel(Model):
         taken = {*reading.call.arguments, *(keys if self._by_key and keys else ())}
         further = [name for name in self._names[1:] if name not in taken]
         self._masks = [name for name in further if name in MASKS and self._options]
-        self._memory_name = next((name for name in further if name in MEMORIES), None)
+        self._memory_names = memories_among(further)
+        self._arguments, self._attributes = split_attributes(reading.call.arguments)
         self._owner = self._module if isinstance(self._module, torch.nn.Module) else value
         self._reset = reset_of(self._owner)
         self.is_reset = self._reset is not None
-        self.keeps_memory = self.is_reset or self._memory_name is not None
+        self.keeps_memory = self.is_reset or bool(self._memory_names)
+        self._kept: dict[str, Any] = {}
         self._modes = ExitStack()
 
     def __enter__(self) -> None:
         self._modes.enter_context(evaluating(self._modules))
+        self._modes.enter_context(attributes_set(self._module, self._attributes))
 
     def __exit__(self, *error: Any) -> None:
         self._modes.close()
@@ -60,8 +65,7 @@ class ModuleModel(Model):
         """Clears its memory."""
         if self._reset:
             self._reset(seed)
-        if self._memory_name:
-            self._kept = initial_memory(self._owner)
+        self._kept = initial_memory(self._owner, self._memory_names)
 
     def __call__(self, observations: Any, memory: Sequence[Array], masks: Array | None) -> Outputs:
         """Returns the distribution that the reading makes of the module's result."""
@@ -72,18 +76,16 @@ class ModuleModel(Model):
         """Returns all that the module returns for a batch, but its memory."""
         call = self._reading.call
         inputs = self._as_input(call.form.convert(observations, self._space))
-        keywords = dict(call.arguments)
+        keywords = self._arguments | self._kept
         for name in self._masks:
             legal = np.ones((call.width, self._options), bool) if masks is None else masks
             keywords[name] = self._as_input(legal).bool()
-        if self._memory_name:
-            keywords[self._memory_name] = self._kept
         with torch.no_grad():
             if self._by_key and not call.form.key:
                 result = self._module(**keywords | inputs)
             else:
                 result = self._module(inputs, **keywords)
-        if self._memory_name:
+        if self._kept:
             result, self._kept = split_memory(result, self._kept)
         return result
 

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from rlgauge.core.agents import Agent, FitContext, Fitted
 from rlgauge.core.errors import InputError
+from rlgauge.core.identity import plain
 from rlgauge.core.text import listing
 from rlgauge.policies.adapters.normalizers import Normalize, load_normalizers
 from rlgauge.policies.adapters.wrappers import Adapted
@@ -24,7 +25,7 @@ from rlgauge.wrappers import Atari
 _NORMALIZES = "NormalizeObservation"
 #: The policy sees nothing of these. It turns images and clips its actions by itself.
 _HARMLESS = INVISIBLE | {
-    *("VecMonitor", "VecCheckNan", "VecVideoRecorder", "VecTransposeImage"),
+    *("VecMonitor", "VecCheckNan", "VecVideoRecorder", "VecTransposeImage", "SB3VecEnvWrapper"),
     *("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "ClipAction", "TransformReward"),
     *("RecordVideo", "RenderCollection", "HumanRendering", "ActionMasker"),
 }
@@ -103,7 +104,9 @@ def training_adapter(model: Any, options: PolicyOptions) -> TrainingAdapter:
     if "policy_wrappers" not in options.model_fields_set and (inner or outer):
         # A policy that normalizes or stacks by itself is shown a vector's slots below all wrappers.
         unreachable = outer if has_own or has_stack else []
-        adapter.checks.append(functools.partial(_require_present, [*inner, *outer], unreachable))
+        slot = next(iter(getattr(vector, "__dict__", {}).get("envs", ())), None)
+        wrappers = [*inner, *outer], unreachable, _arguments_by_name(_wrappers_of(slot))
+        adapter.checks.append(functools.partial(_require_present, *wrappers))
     return adapter
 
 
@@ -153,8 +156,29 @@ def _name_of(layer: Any) -> str:
     return layer if isinstance(layer, str) else type(layer).__name__
 
 
-def _require_present(names: Sequence[str], unreachable: Sequence[str], context: FitContext) -> None:
-    present = set(map(_name_of, context.layers))
+def _wrappers_of(env: Any) -> Iterator[Any]:
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env
+
+
+def _arguments_by_name(wrappers: Iterable[Any]) -> dict[str, Any]:
+    """Returns what Gymnasium's wrappers were made with. A function goes by its code."""
+
+    def described(value: Any) -> Any:
+        code = getattr(value, "__code__", None)
+        return plain([code.co_code.hex(), code.co_consts, code.co_names] if code else value)
+
+    saved = ((w, getattr(w, "__dict__", {}).get("_saved_kwargs")) for w in wrappers)
+    return {_name_of(w): {k: described(v) for k, v in own.items()} for w, own in saved if own}
+
+
+def _require_present(
+    names: Sequence[str], unreachable: Sequence[str], arguments: dict[str, Any], context: FitContext
+) -> None:
+    theirs = _arguments_by_name(context.layers)
+    others = {name for name in theirs.keys() & arguments.keys() if theirs[name] != arguments[name]}
+    present = set(map(_name_of, context.layers)) - others
     missing = [n for n in names if n not in present or n in unreachable or n == _NORMALIZES]
     if missing:
         raise InputError(
