@@ -6,14 +6,16 @@ export ORT_DISABLE_TELEMETRY := 1
 # The tests that need no framework.
 CORE := $(addprefix tests/, aggregates cli core metrics results sinks stats stored suite \
 	engines/test_lanes.py environments/test_families.py environments/test_perturbations.py \
-	environments/test_registrations.py environments/test_sources.py \
+	environments/test_probes.py environments/test_registrations.py environments/test_sources.py \
 	executors/test_contract.py executors/test_forking.py \
 	formats/test_arrow.py formats/test_files.py formats/test_pickles.py formats/test_tables.py \
 	formats/test_yaml_files.py offline/test_estimators.py offline/test_losses.py \
 	runner/test_failures.py runner/test_planning.py runner/test_resume.py runner/test_rounds.py \
-	runner/test_shards.py training/test_snapshots.py test_fuzzing.py)
+	runner/test_shards.py runner/test_verifying.py training/test_snapshots.py test_fuzzing.py)
 
-.PHONY: demo test quick newest lint format docs fuzz check-install benchmarks setup
+SIMULATORS := metaworld==3.1.2 mujoco==3.3.0 minigrid highway-env mo-gymnasium gymnasium-robotics
+
+.PHONY: demo test quick newest simulators lint format docs fuzz check-install benchmarks setup
 
 demo: .venv/.core
 	$(BIN)/rlgauge run examples/acrobot/ppo.zip random --env Acrobot-v1 --out runs/demo --replace
@@ -30,6 +32,12 @@ newest:
 	$(PYTHON) -m venv --clear .venv/newest
 	.venv/newest/bin/pip install --quiet ".[box2d,mujoco]" hypothesis jsonschema pandas pytest-xdist
 	.venv/newest/bin/pytest -n auto $(CORE)
+
+# Meta-World pins a MuJoCo that Brax cannot use, so these packages have an environment of their own.
+simulators:
+	$(PYTHON) -m venv --clear .venv/simulators
+	.venv/simulators/bin/pip install --quiet ".[box2d]" hypothesis pytest-xdist $(SIMULATORS)
+	.venv/simulators/bin/pytest -n auto tests/simulators
 
 lint: setup
 	$(BIN)/ruff check .

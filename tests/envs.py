@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+PROBE_SEEDS = range(2_000_000_011, 2_000_000_020)
 NUMBER = spaces.Box(-np.inf, np.inf, (1,), np.float32)
 
 
@@ -88,7 +89,9 @@ class PaysSeed(Count):
 
 
 def logged(path):
-    return [int(line) for line in path.read_text().split()] if path.exists() else []
+    """The seeds of the episodes, without those of the probes."""
+    seeds = map(int, path.read_text().split()) if path.exists() else ()
+    return [seed for seed in seeds if seed not in PROBE_SEEDS]
 
 
 class PaysAction(Uneven):

@@ -15,7 +15,7 @@ from rlgauge.engines.condition import Condition
 from rlgauge.engines.instances import Instances
 from rlgauge.engines.isolation import run_episodes
 from rlgauge.engines.lanes import Rollout
-from rlgauge.environments.task import open_task
+from rlgauge.environments.opening import Wishes, open_task
 from rlgauge.metrics.measures import read_measures
 from rlgauge.policies.running.random import RandomAgent
 from tests import envs
@@ -70,7 +70,9 @@ def rows_of(policy, conditions, episodes, lanes):
 
 
 def walk(longest=12, max_steps=None, gamma=1.0, in_place=False, reuse=False):
-    task, _, _ = open_task(envs.Walk, {"longest": longest, "in_place": in_place}, [], reuse)
+    task, _, _ = open_task(
+        envs.Walk, {"longest": longest, "in_place": in_place}, Wishes(reuse=reuse)
+    )
     return Condition(f"walk {longest}", task, max_steps, read_measures(gamma, ["cost:sum"], None))
 
 
@@ -198,7 +200,7 @@ def test_every_kind_of_space_can_be_observed_and_acted_in(space):
                 )
             )
 
-    task, _, _ = open_task(make, {}, [], False)
+    task, _, _ = open_task(make, {}, Wishes())
     condition = Condition("", task, None, read_measures(1, [], None))
     rows = rows_of(Echo(), [condition], [Episode(0, n, n) for n in range(9)], lanes=4)
     by_function = rlgauge.evaluate(lambda observation: observation, make, seeds=range(9))
@@ -261,7 +263,7 @@ def test_an_observation_too_small_for_its_space_is_not_broadcast():
         def observe(self):
             return np.zeros(1)
 
-    task, _, _ = open_task(Misdeclared, {}, [], False)
+    task, _, _ = open_task(Misdeclared, {}, Wishes())
     condition = Condition("", task, None, read_measures(1, [], None))
     (row,) = rows_of(Steering(), [condition], [Episode(0, 0, 0)], lanes=1)
     assert "shape (1,), and the environment declares (3,)" in row.failure.reason

@@ -1,3 +1,6 @@
+import functools
+from contextlib import closing
+
 import ale_py
 import gymnasium as gym
 import numpy as np
@@ -5,7 +8,7 @@ import pytest
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.atari_wrappers import AtariWrapper, EpisodicLifeEnv
 from stable_baselines3.common.env_util import make_atari_env
-from stable_baselines3.common.vec_env import VecFrameStack
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack
 
 import rlgauge
 from rlgauge.wrappers import Atari, FrameStack
@@ -137,18 +140,36 @@ def test_the_limit_is_the_emulators_and_not_the_default_cap():
 
 
 def test_skipping_frames_twice_is_refused(model):
-    for policy, options in [(model, {}), ("random", {"wrappers": AtariWrapper})]:
+    whole_games = functools.partial(AtariWrapper, terminal_on_life_loss=False)
+    for policy, options in [(model, {}), ("random", {"wrappers": whole_games})]:
         with pytest.raises(
             rlgauge.InputError, match="skipped twice: 4 by the emulator and 4 by.*frameskip=1"
         ):
             rlgauge.evaluate(policy, "ALE/Breakout-v5", **options)
 
 
-def test_an_environment_that_was_wrapped_for_training_is_named_as_such(model):
-    for env in (pipeline(), lambda: AtariWrapper(gym.make(GAME))):
-        results = rlgauge.evaluate(model, env, episodes=1, max_steps=5)
-        assert "ClipRewardEnv" in message(results, "rewards-altered")
-        assert "EpisodicLifeEnv" in message(results, "life-as-episode")
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [({}, "EpisodicLifeEnv ends an episode"), ({"terminal_on_life_loss": False}, "ClipRewardEnv")],
+)
+def test_an_environment_that_was_wrapped_for_training_is_refused(model, settings, said):
+    for env in (pipeline(**settings), lambda: AtariWrapper(gym.make(GAME), **settings)):
+        with pytest.raises(rlgauge.InputError, match=said):
+            rlgauge.evaluate(model, env)
+
+
+def test_a_wrapper_that_ends_episodes_at_lost_lives_is_no_task_either():
+    with pytest.raises(rlgauge.InputError, match="EpisodicLifeEnv ends an episode"):
+        rlgauge.evaluate("random", GAME, wrappers=AtariWrapper)
+
+
+def test_a_live_model_brings_the_settings_of_slots_in_other_processes():
+    settings = {"frame_skip": 3, "noop_max": 7, "action_repeat_probability": 0.5}
+    vector = make_atari_env(f"ale_py:{GAME}", wrapper_kwargs=settings, vec_env_cls=SubprocVecEnv)
+    with closing(vector):
+        model = new_model(DQN, VecFrameStack(vector, 4), **SMALL)
+        results = rlgauge.evaluate(model, GAME, episodes=1, max_steps=30)
+    assert results.summary[0].protocol == {"sticky_actions": 0.5, "frame_skip": 3, "noop_max": 7}
 
 
 class Lives(envs.PaysAction):
@@ -187,7 +208,7 @@ def test_the_same_checkpoint_plays_envpools_game_as_that_prepares_it(tmp_path):
     assert results.summary[0].protocol == {"sticky_actions": 0, "frame_skip": 4, "noop_max": 30}
 
 
-def test_ales_own_vector_is_seeded_by_slot_and_warned_about_for_clipping():
+def test_ales_own_vector_is_seeded_by_slot_and_refused_with_the_settings_of_training():
     def run(slots, **settings):
         vector = gym.make_vec("ALE/SpaceInvaders-v5", slots, **settings)
         return rlgauge.evaluate("random", vector, episodes=2, max_steps=150)
@@ -196,4 +217,13 @@ def test_ales_own_vector_is_seeded_by_slot_and_warned_about_for_clipping():
     assert one.returns.tolist() == two.returns.tolist()
     assert one.returns.min() >= 5
     assert "rewards-altered" not in codes(one)
-    assert "reward_clipping" in message(run(1), "rewards-altered")
+    with pytest.raises(rlgauge.InputError, match="its setting reward_clipping"):
+        run(1)
+    with pytest.raises(rlgauge.InputError, match="its setting episodic_life"):
+        run(1, reward_clipping=False, episodic_life=True)
+
+
+def test_one_whose_settings_nothing_recorded_fails_at_the_first_lost_life():
+    vector = ale_py.AtariVectorEnv("breakout", 1, episodic_life=True, reward_clipping=False)
+    with pytest.raises(rlgauge.EpisodeError, match="ended an episode at a lost life"):
+        rlgauge.evaluate("random", vector, episodes=1)

@@ -4,7 +4,7 @@ import pytest
 
 import rlgauge
 from rlgauge.environments import families
-from rlgauge.environments.task import open_task
+from rlgauge.environments.opening import Wishes, open_task
 from tests.support import codes
 
 VARIANTS = [
@@ -27,7 +27,7 @@ def trajectory(env, seed):
 
 
 def episodes_that_differ_on_a_reused_instance(env_id, kwargs):
-    task, reused, _ = open_task(env_id, kwargs, [], reuse=False)
+    task, reused, _ = open_task(env_id, kwargs, Wishes())
     return sum(trajectory(reused, seed) != trajectory(task.make(), seed) for seed in range(10))
 
 

@@ -14,6 +14,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
 
 import rlgauge
+from rlgauge.wrappers import TimeFeature
 from tests import envs
 from tests.checkpoints import echo_env, linear_model, new_model
 from tests.policies.models import Masked, assert_same_bits, mlp
@@ -126,10 +127,17 @@ def test_wrappers_of_the_vector_are_seen_through_and_left_as_they_were():
 
 def test_a_wrapper_within_the_slots_is_named(vector):
     clipped = lambda: gym.wrappers.ClipReward(envs.Scripted([5, -2, 10]), -1, 1)  # noqa: E731
-    for env in (vector(clipped), clipped):
-        assert "ClipReward changes the rewards" in message(
-            rlgauge.evaluate("random", env, episodes=1), "rewards-altered"
-        )
+    with pytest.raises(rlgauge.InputError, match="ClipReward changes the rewards"):
+        rlgauge.evaluate("random", vector(clipped))
+
+
+def test_one_that_may_be_the_task_is_reported(vector):
+    def doubled():
+        return gym.wrappers.TransformReward(envs.Scripted([5, -2, 10]), lambda reward: 2 * reward)
+
+    results = rlgauge.evaluate("random", vector(doubled), episodes=1)
+    assert results.returns.tolist() == [26]
+    assert "TransformReward changes the rewards" in message(results, "rewards-altered")
 
 
 def test_an_instances_normalizer_is_frozen_for_the_run():
@@ -278,3 +286,38 @@ def test_a_missing_simulator_or_a_wrong_id_is_explained(monkeypatch, env, missin
     monkeypatch.setitem(sys.modules, missing, None)
     with pytest.raises(rlgauge.InputError, match=expected):
         rlgauge.evaluate("random", env)
+
+
+def time_left(env):
+    """Returns what a time feature shows at the first two steps."""
+    seen = []
+
+    def act(observation):
+        seen.append(float(observation[-1]))
+        return 0
+
+    rlgauge.evaluate(act, env, episodes=1, max_steps=2, policy_wrappers=TimeFeature)
+    return seen[-2:]
+
+
+def test_a_time_feature_counts_down_from_the_slots_own_limit(vector):
+    assert time_left(vector(lambda: gym.make("MountainCar-v0"))) == pytest.approx([1, 199 / 200])
+
+
+def test_so_it_does_on_envpool_and_a_native_vector():
+    assert time_left("envpool:MountainCar-v0") == pytest.approx([1, 199 / 200])
+    assert time_left(gym.make_vec("CartPole-v1", 2)) == pytest.approx([1, 499 / 500])
+
+
+@pytest.mark.parametrize("base_class", [None, "gymnasium", "stable_baselines3"])
+def test_supersuits_vector_is_its_game_with_the_policy_in_every_seat(base_class):
+    import supersuit
+    from pettingzoo.classic import rps_v2
+
+    vector = supersuit.pettingzoo_env_to_vec_env_v1(rps_v2.parallel_env(max_cycles=5))
+    if base_class:
+        vector = supersuit.concat_vec_envs_v1(vector, 2, base_class=base_class)
+    results = rlgauge.evaluate("random", vector, episodes=6)
+    expected = rlgauge.evaluate("random", lambda: rps_v2.parallel_env(max_cycles=5), episodes=6)
+    assert column(results, "length") == [5] * 6
+    assert results.episodes.drop(["condition"]).equals(expected.episodes.drop(["condition"]))

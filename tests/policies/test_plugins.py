@@ -1,5 +1,6 @@
 """The public protocol, its contract tests, other people's loaders and the Hub."""
 
+import json
 import os
 import shutil
 
@@ -133,17 +134,33 @@ def hub(tmp_path, monkeypatch):
     repository, commit = tmp_path / "models--someone--ppo-acrobot", "a" * 40
     for folder in ("refs", "blobs", f"snapshots/{commit}"):
         (repository / folder).mkdir(parents=True)
-    for ref in ("main", "v1"):
+    (repository / "refs" / "refs" / "pr").mkdir(parents=True)
+    for ref in ("main", "v1", "refs/pr/7"):
         (repository / "refs" / ref).write_text(commit)
     files = {"ppo.zip": EXAMPLE, "vec_normalize.pkl": EXAMPLE.with_name("vecnormalize.pkl")}
     for blob, (name, file) in enumerate(files.items()):
         shutil.copy(file, repository / "blobs" / str(blob))
         (repository / "snapshots" / commit / name).symlink_to(f"../../blobs/{blob}")
+    # The repository has more than was ever downloaded.
+    listed = {name: {"size": 1, "blob_id": "0"} for name in [*files, "README.md", "replay.mp4"]}
+    (repository / "trees").mkdir()
+    (repository / "trees" / f"{commit}.json").write_text(
+        json.dumps({"format_version": 1, "files": listed})
+    )
+    return repository / "snapshots" / commit
 
 
 @pytest.mark.usefixtures("hub")
 @pytest.mark.parametrize(
-    ("rest", "name"), [("", "ppo-acrobot"), ("@v1/ppo.zip", "ppo"), ("/*.zip", "ppo")]
+    ("rest", "name"),
+    [
+        ("", "ppo-acrobot"),
+        ("@refs/pr/7", "ppo-acrobot"),
+        ("@v1/ppo.zip", "ppo"),
+        ("@refs/pr/7/ppo.zip", "ppo"),
+        ("@refs%2Fpr%2F7/ppo.zip", "ppo"),
+        ("/*.zip", "ppo"),
+    ],
 )
 def test_a_repository_on_the_hub_brings_its_side_files(tmp_path, rest, name):
     (suite := tmp_path / "suite.yaml").write_text(f"policies: ['hf://someone/ppo-acrobot{rest}']")
@@ -153,6 +170,13 @@ def test_a_repository_on_the_hub_brings_its_side_files(tmp_path, rest, name):
         results.returns.tolist()
         == rlgauge.evaluate(EXAMPLE, "Acrobot-v1", episodes=5).returns.tolist()
     )
+
+
+@pytest.mark.parametrize("rest", ["", "/ppo.zip"])
+def test_a_cache_that_lacks_a_side_file_is_not_taken_for_the_whole(hub, rest):
+    (hub / "vec_normalize.pkl").unlink()
+    with pytest.raises(rlgauge.InputError, match="(?s)Cannot get.*vec_normalize.pkl"):
+        rlgauge.evaluate(f"hf://someone/ppo-acrobot{rest}", "Acrobot-v1")
 
 
 @pytest.mark.usefixtures("hub")

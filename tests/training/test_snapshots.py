@@ -8,7 +8,7 @@ import pytest
 
 import rlgauge
 from tests import envs
-from tests.support import codes, message
+from tests.support import codes
 
 WEIGHT = np.array([1.0])
 THIS = sys.modules[__name__]
@@ -56,11 +56,35 @@ def test_each_snapshot_of_a_scripts_class_keeps_its_globals():
     assert (tracker.winner.policy, tracker.winner.mean) == ("step-1", 9)
 
 
-@pytest.mark.parametrize("policy", [ReadsGlobal(), through_module])
-def test_weights_that_cannot_be_copied_are_named_and_never_confirmed_wrongly(policy):
-    tracker = train(policy, [3, 9, 2], workers=0)
-    assert (tracker.winner.policy, tracker.winner.mean) == ("step-1", None)
-    assert "WEIGHT" in message(train(policy, [3], confirm=0), "globals-not-copied")
+class CallsAHelper:
+    def __call__(self, observation):
+        return weight()
+
+
+class Inherits(ReadsGlobal):
+    def __call__(self, observation):
+        return super().__call__(observation)
+
+
+class KeepsItInItsClass:
+    weights = WEIGHT
+
+    def __call__(self, observation):
+        return self.weights
+
+
+IN_MODULES = [ReadsGlobal(), through_module, CallsAHelper(), Inherits(), KeepsItInItsClass()]
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("policy", IN_MODULES)
+def test_weights_in_a_module_or_a_class_are_copied_and_saved_too(policy, workers, tmp_path):
+    tracker = train(policy, [3, 9, 2], workers=workers, out=tmp_path, keep=1)
+    assert [e.values["mean"] for e in tracker.evaluations] == [3, 9, 2]
+    assert (tracker.winner.policy, tracker.winner.mean) == ("step-1", 9)
+    (kept,) = tmp_path.rglob("policy.pkl")
+    results = rlgauge.evaluate(kept, lambda: envs.PaysAction(1), episodes=1, trust=True)
+    assert (results.returns[0], WEIGHT[0]) == (9, 2)
 
 
 def test_a_sink_may_read_the_results_so_far():

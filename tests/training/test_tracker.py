@@ -205,6 +205,16 @@ class TestSinks:
         assert [(line["step"], line["mean"]) for line in lines] == [(500, 1), (501, 2)]
         assert [(scalar.step, scalar.value) for scalar in scalars] == [(500, 1), (501, 2)]
 
+    def test_two_runs_in_one_tensorboard_folder_keep_their_own_files(self, tmp_path, monkeypatch):
+        from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+        now = time.time()
+        monkeypatch.setattr(time, "time", lambda: now)  # A file is named after its second.
+        for value in (1, 2):
+            track([value], sinks=f"tensorboard:{tmp_path}", env_kwargs={"noise": 0})
+        files = [EventAccumulator(str(file)).Reload() for file in tmp_path.iterdir()]
+        assert sorted(file.Scalars("eval/mean")[0].value for file in files) == [1, 2]
+
     def test_a_failing_one_only_warns(self, tmp_path):
         (tmp_path / "a.jsonl").mkdir()
         tracker = track([1, 2], sinks=[tmp_path / "a.jsonl", (seen := []).append])

@@ -3,8 +3,10 @@
 torch is handled only when someone else has imported it.
 """
 
+import os
 import random
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -42,6 +44,12 @@ class RandomState:
         """Whether torch was imported after the snapshot, and so may have been used unseeded."""
         return self.torch is None and sys.modules.get("torch") is not None
 
+    def overlaps(self, other: "RandomState") -> bool:
+        """Whether any one generator is in the same state in both snapshots."""
+        has_torch = self.torch is not None and other.torch is not None
+        is_same = self.python == other.python or _same(self.numpy, other.numpy)
+        return is_same or (has_torch and bool(self.torch.equal(other.torch)))
+
     def has_moved(self) -> bool:
         """Whether anything was drawn or reseeded since the snapshot."""
         now = self.capture()
@@ -75,6 +83,22 @@ def preserved_random_state() -> Iterator[None]:
         yield
     finally:
         state.restore()
+
+
+_turns = [threading.RLock()]
+if hasattr(os, "register_at_fork"):  # The thread that held the lock is not in the child.
+    os.register_at_fork(after_in_child=lambda: _turns.__setitem__(0, threading.RLock()))
+
+
+@contextmanager
+def sole_use_of_globals() -> Iterator[None]:
+    """Keeps rlgauge's other threads from the global generators, and restores those afterwards.
+
+    A block that runs the user's code in the calling process needs it. The block must not wait for
+    another thread that does the same.
+    """
+    with _turns[0], preserved_random_state():
+        yield
 
 
 @contextmanager

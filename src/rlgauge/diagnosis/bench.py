@@ -8,20 +8,14 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
-from rlgauge.core.agents import Agent
-from rlgauge.core.global_state import RandomState
-from rlgauge.core.protocols import Context, Policy, Spaces
+from rlgauge.core.protocols import Context, Policy
 from rlgauge.core.records import Episode, Row
 from rlgauge.core.seeds import episode_seeds
 from rlgauge.core.structures import detached
 from rlgauge.engines.instances import Instances
 from rlgauge.engines.isolation import run_episodes
-from rlgauge.engines.lanes import Lanes, Rollout
-from rlgauge.engines.lineups import Lineup
-from rlgauge.engines.waves import Waves
-from rlgauge.environments.task import Lifetime
+from rlgauge.engines.lanes import Rollout
 from rlgauge.policies.running.agents import entered
-from rlgauge.policies.running.random import RandomAgent
 from rlgauge.runner.plan import Plan
 
 EPISODES = 6
@@ -88,37 +82,9 @@ class Bench:
         steps: int | None = None,
     ) -> list[Row]:
         """Runs the policy as an evaluation would."""
-        rollout = self._rollout(self.agent, policy or self.policy, lanes, None, steps)
+        rollout = self._rollout(policy or self.policy, lanes, steps or self.steps)
         with closing(rollout.instances), entered(self.policy):
             return _sorted(run_episodes(rollout, self._episodes(numbers)))
-
-    def idle_rows(
-        self, numbers: Sequence[int], lifetime: Lifetime, seeded: bool = True
-    ) -> tuple[list[Row], bool]:
-        """Runs random actions, so that the environment alone decides the rows.
-
-        Args:
-            numbers: The episodes, in order.
-            lifetime: How long an instance serves, unless there is only the user's.
-            seeded: Whether the global generators are seeded for each episode.
-
-        Returns:
-            The rows, and whether those generators moved.
-        """
-        task = self.condition.task
-        whole = task.view(env := task.make())
-        spaces = Spaces(*(getattr(whole, f"{r}_space", None) for r in ("observation", "action")))
-        task.close(env)
-        agent: Agent = Lineup({"*": 0}, (RandomAgent(),)) if task.kind == "game" else RandomAgent()
-        if spaces.action is None:
-            agent, policy = self.agent, self.policy
-        else:
-            policy = agent.build(spaces)
-        rollout = self._rollout(agent, policy, 1, lifetime, None)
-        loop = Waves if task.kind == "vector" else Lanes
-        before = RandomState.capture()
-        with closing(rollout.instances), entered(policy):
-            return _sorted(loop(rollout, self._episodes(numbers), seeded).run()), before.has_moved()
 
     def _episodes(self, numbers: Sequence[int]) -> list[Episode]:
         starts = self.cell.starts
@@ -130,16 +96,11 @@ class Bench:
             for n, seed in zip(numbers, spare, strict=True)
         ]
 
-    def _rollout(
-        self, agent: Agent, policy: Policy, lanes: int, lifetime: Lifetime | None, steps: int | None
-    ) -> Rollout:
-        task, steps = self.condition.task, steps or self.steps
-        if lifetime and task.lifetime != "borrowed":
-            task = replace(task, lifetime=lifetime)
+    def _rollout(self, policy: Policy, lanes: int, steps: int) -> Rollout:
         limit = min(steps, self.condition.max_steps or steps)
-        condition = replace(self.condition, task=task, max_steps=limit)
+        conditions = {0: replace(self.condition, max_steps=limit)}
         return Rollout(
-            agent, policy, {0: condition}, Instances(), lanes, self.loaded.foreign_adapter
+            self.agent, policy, conditions, Instances(), lanes, self.loaded.foreign_adapter
         )
 
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.global_state import one_thread, preserved_random_state
+from rlgauge.core.global_state import one_thread, sole_use_of_globals
 from rlgauge.core.records import RunWarning
 from rlgauge.core.references import spell_arguments
 from rlgauge.core.text import counted, one_line, shorten
@@ -106,11 +106,11 @@ def check(policy: Any, env: Any = None, **options: Any) -> Checkup:
     suite = Suite(policies=policy, conditions=env, **options)
     if idle := [name for name in options if name in ("out", "race", *Gates.model_fields)]:
         raise InputError(f"`{idle[0]}` is for a run, and a check makes none. Leave it out.")
-    with preserved_random_state():
+    with sole_use_of_globals():
         plan = make_plan(suite)
         if len(plan.manifest.cells) != 1:
             raise InputError("`check` takes one policy and one environment. Give them one by one.")
-        if plan.conditions[0].is_compiled:
+        if not plan.conditions[0].kind.shows_steps:
             raise InputError(
                 "`check` looks for faults that a pure JAX environment cannot have. Just run it."
             )
@@ -119,7 +119,7 @@ def check(policy: Any, env: Any = None, **options: Any) -> Checkup:
             (cell,) = plan.manifest.cells
             record = plan.manifest.policies[cell.policy]
             lines = [*_preprocessing(record, bench.loaded.uses), *_running(bench, cell.protocol)]
-            warnings = [*noted_warnings(plan.manifest), *_findings(bench)]
+            warnings = list(dict.fromkeys([*noted_warnings(plan.manifest), *_findings(bench)]))
             return Checkup(
                 cell.policy, cell.condition, lines, list(_timing(bench, suite)), warnings
             )

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from rlgauge.core.records import Row, RunWarning
 from rlgauge.diagnosis.bench import EPISODES, Bench
+from rlgauge.environments.probes.probe import Probe
 
-_FORTH, _BACK = range(EPISODES), range(EPISODES)[::-1]
+_BACK = range(EPISODES)[::-1]
 
 
 def about_repeating(bench: Bench, rows: list[Row]) -> Iterator[RunWarning]:
@@ -15,27 +18,27 @@ def about_repeating(bench: Bench, rows: list[Row]) -> Iterator[RunWarning]:
         bench: The policy and the environment.
         rows: The policy's episodes, run one by one.
     """
-    task = bench.condition.task
-    fresh, _ = bench.idle_rows(_FORTH, "fresh")
-    if differing := _differing(fresh, bench.idle_rows(_BACK, "fresh")[0]):
-        is_one = task.lifetime == "borrowed" or task.kind == "vector"
+    task, condition = bench.condition.task, bench.condition
+    first = bench.cell.starts.options_at(np.arange(1))[0]
+    habits = Probe(task, dict(condition.reset_options), first, steps=bench.steps)()
+    yield from (note for note in habits.notes if note not in task.habits.notes)
+    if habits.is_unseeded:
         yield RunWarning(
             "env-unseeded",
-            f"With the same seeds and actions, {differing} came out differently. The environment "
-            f"ignores its seed{' or keeps state through reset' * is_one}, so results do not repeat "
-            "and policies do not meet the same starts. Call `super().reset(seed=seed)`, and draw "
-            "from `self.np_random` only.",
+            "With the same seed and actions, its episodes came out differently. The environment "
+            f"ignores its seed{' or keeps state through reset' if task.is_borrowed else ''}, so "
+            "results do not repeat and policies do not meet the same starts. Call "
+            "`super().reset(seed=seed)`, and draw from `self.np_random` only.",
         )
         return
-    if bench.idle_rows(_FORTH[:2], "fresh", seeded=False)[1]:
+    if habits.draws_from_globals:
         yield RunWarning(
             "env-uses-global-generators",
             "The environment draws from `random`, `numpy.random` or torch's generator. rlgauge "
             "makes that repeat by running one episode at a time in each worker, which is slower. "
             "Draw from `self.np_random` instead.",
         )
-    can_reuse = task.kind != "vector" and task.lifetime != "borrowed"
-    if can_reuse and (differing := _differing(fresh, bench.idle_rows(_FORTH, "reused")[0])):
+    if habits.keeps_state:
         effect = (
             "With `reuse_envs`, rows depend on the schedule. Leave that off."
             if task.lifetime == "reused"
@@ -44,8 +47,8 @@ def about_repeating(bench: Bench, rows: list[Row]) -> Iterator[RunWarning]:
         )
         yield RunWarning(
             "env-keeps-state",
-            f"The environment keeps state through reset: on one instance, {differing} came out "
-            f"differently than on new ones. {effect}",
+            "The environment keeps state through reset: on one instance, the same seed and actions "
+            f"gave different episodes. {effect}",
         )
     if task.lifetime != "reused":
         yield from _about_policy(bench, rows)

@@ -1,69 +1,120 @@
-"""Hands out environment instances, each in a state that depends on the episode's seed alone."""
+"""Hands out environment instances, each in a state that depends on its episode alone."""
 
-import copy
-from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
+from rlgauge.core.global_state import seed_global_generators
 from rlgauge.core.protocols import Env
-from rlgauge.core.seeds import stream_seed
+from rlgauge.core.records import Episode
 from rlgauge.engines.condition import Condition
-from rlgauge.environments.legacy import layers
+from rlgauge.environments.episode_setup import as_for_episode
+from rlgauge.environments.generators import lend_streams
+from rlgauge.environments.reset_options import reset_options
 from rlgauge.environments.task import Task
-from rlgauge.environments.vectors.base import frozen
 
 #: The most instances that a worker keeps for later episodes.
 MAX_IDLE = 256
 
 
-@dataclass(frozen=True)
+@dataclass
 class Loan:
-    """An instance in use for one episode."""
+    """An instance in use for one episode.
+
+    Attributes:
+        env: The instance.
+        condition: What it is of.
+        reusable: Whether it may serve again.
+        next_start: For one whose starts go in turn, the number of the start after this episode's.
+        changes: Undoes what was changed for the episode, if anything was.
+    """
 
     env: Env
     condition: Condition
-    reusable: bool
-    restore: Callable[[], None] | None
+    reusable: bool = False
+    next_start: int = 0
+    changes: ExitStack | None = field(default=None, repr=False)
+
+    def after_reset(self, seed: int) -> None:
+        """Gives the episode its own streams in the generators that `reset` does not seed."""
+        if self.changes and (paths := self.condition.task.habits.generators):
+            self.changes.callback(lend_streams(self.env, paths, seed))
+
+
+def skip_starts(env: Env, condition: Condition, episode: Episode, count: int) -> None:
+    """Uses up some of an instance's starts, and leaves the global generators as for an episode."""
+    for _ in range(count):
+        options = reset_options(condition.reset_options, episode.options)
+        env.reset(seed=0, **({} if options is None else {"options": options}))
+    seed_global_generators(episode.seed)
 
 
 class Instances:
     """Keeps the instances that may be reused, and closes those that were idle longest."""
 
     def __init__(self) -> None:
-        self._idle: dict[str, tuple[Task, list[Env]]] = {}
+        self._idle: dict[str, tuple[Task, list[Loan]]] = {}
         self._count = 0
 
-    def lend(self, condition: Condition, seed: int, exposed: bool) -> Loan:
+    def lend(self, condition: Condition, episode: Episode, exposed: bool) -> Loan:
         """Returns an instance for an episode.
 
         Args:
             condition: What to make.
-            seed: The episode's seed.
+            episode: The episode.
             exposed: Whether the user's code will wrap it, and so might leave something in it.
         """
         task = condition.task
-        reusable = task.lifetime == "reused" or (task.lifetime == "clean" and not exposed)
-        idle = self._idle[condition.key][1] if reusable and condition.key in self._idle else []
-        self._count -= bool(idle)
-        env = idle.pop() if idle else task.make()
-        if task.is_stock and not exposed:
-            return Loan(env, condition, reusable, None)
-        with ExitStack() as changes:
-            changes.callback(_seed_spaces(env, seed))
-            changes.enter_context(frozen(list(layers(env))))
-            return Loan(env, condition, reusable, changes.pop_all().close)
+        if task.habits.starts_in_turn:
+            loan = self._in_turn(condition, episode)
+        else:
+            reusable = task.lifetime == "reused" or (task.lifetime == "clean" and not exposed)
+            loan = (reusable and self._take(condition.key)) or self._new(condition, reusable)
+            loan.condition, loan.changes = condition, None
+            if task.habits.seeds_globals:
+                seed_global_generators(episode.seed)
+        if exposed or not task.is_stock:
+            loan.changes = ExitStack()
+            loan.changes.enter_context(as_for_episode(loan.env, episode.seed))
+        return loan
+
+    def _take(self, key: str) -> Loan | None:
+        if not (key in self._idle and self._idle[key][1]):
+            return None
+        self._count -= 1
+        return self._idle[key][1].pop()
+
+    def _new(self, condition: Condition, reusable: bool) -> Loan:
+        if condition.task.habits.wants_one_instance:
+            self.close()
+        return Loan(condition.task.make(), condition, reusable)
+
+    def _in_turn(self, condition: Condition, episode: Episode) -> Loan:
+        """Goes on through an instance's starts up to the episode's, or else begins again."""
+        loan = self._take(condition.key)
+        if loan and loan.next_start > episode.number:
+            condition.task.close(loan.env)
+            loan = None
+        if loan is None:
+            seed_global_generators(0)  # So that it is the same instance for whichever episode.
+            loan = self._new(condition, True)
+        try:
+            skip_starts(loan.env, condition, episode, episode.number - loan.next_start)
+        except BaseException:
+            condition.task.close(loan.env)
+            raise
+        loan.next_start = episode.number + 1
+        return loan
 
     def take_back(self, loan: Loan, sound: bool) -> None:
         """Ends a loan. An instance whose episode did not finish is not used again."""
-        if loan.restore:
-            loan.restore()
+        if loan.changes:
+            loan.changes.close()
         task, key = loan.condition.task, loan.condition.key
         if not (loan.reusable and sound):
             task.close(loan.env)
             return
         self._idle[key] = self._idle.pop(key, (task, []))  # Now the most recent.
-        self._idle[key][1].append(loan.env)
+        self._idle[key][1].append(loan)
         self._count += 1
         self._trim(MAX_IDLE)
 
@@ -75,35 +126,7 @@ class Instances:
         while self._count > most:
             key, (task, idle) = next(iter(self._idle.items()))
             if idle:
-                task.close(idle.pop())
+                task.close(idle.pop().env)
                 self._count -= 1
             else:
                 del self._idle[key]
-
-
-def _seed_spaces(wrapped: Env, seed: int) -> Callable[[], None]:
-    """Seeds what `reset(seed=)` does not reach: the generators behind `space.sample()`.
-
-    The instance gets copies for the episode, since a space may belong to its class or its caller.
-    Returns a function that puts the originals back.
-    """
-    *_, env = layers(wrapped)
-    own: dict[str, Any] = getattr(env, "__dict__", {})
-    originals: dict[str, Any] = {}
-    for name in ("observation_space", "action_space"):
-        space = getattr(env, name, None)
-        if not callable(getattr(space, "seed", None)):
-            continue
-        nested = hasattr(space, "spaces") or hasattr(space, "feature_space")
-        twin: Any = copy.deepcopy(space) if nested else copy.copy(space)
-        twin.seed(stream_seed(seed, name) % 2**31)
-        originals[name] = own.get(name)
-        own[name] = twin
-
-    def restore() -> None:
-        for name, space in originals.items():
-            own[name] = space
-            if space is None:  # It was the class's.
-                del own[name]
-
-    return restore

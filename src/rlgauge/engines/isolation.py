@@ -10,32 +10,33 @@ from rlgauge.engines.waves import Waves
 
 #: No episode has this seed, so code that reseeds a generator cannot land on the marked state.
 _MARK = -1
+_LOOPS = {"lanes": Lanes, "waves": Waves}
 
 
 def run_episodes(rollout: Rollout, episodes: Sequence[Episode]) -> Generator[Report, None, None]:
     """Gives each episode to the loop for its kind of environment."""
     groups: dict[int | None, list[Episode]] = {}
     for episode in episodes:
-        is_vector = rollout.conditions[episode.condition].task.kind == "vector"
-        groups.setdefault(episode.condition if is_vector else None, []).append(episode)
-    for condition, group in groups.items():
-        yield from _isolated(Lanes if condition is None else Waves, rollout, group)
+        task = rollout.conditions[episode.condition].task
+        is_apart = task.kind.has_slots or task.runs_alone
+        groups.setdefault(episode.condition if is_apart else None, []).append(episode)
+    for group in groups.values():
+        yield from _isolated(rollout, group)
 
 
-def _isolated(loop: type[Lanes], rollout: Rollout, episodes: list[Episode]) -> Iterator[Report]:
+def _isolated(rollout: Rollout, episodes: list[Episode]) -> Iterator[Report]:
     """Runs episodes side by side for as long as that is seen to be safe, and alone after.
 
     Lanes share the global generators. So a report is passed on only if those have not moved, and
     otherwise every episode without a row starts again, alone and with the generators seeded.
     """
-    tasks = (condition.task for condition in rollout.conditions.values())
-    borrowed = any(task.lifetime == "borrowed" and task.kind != "vector" for task in tasks)
-    alone = borrowed or rollout.traceable or rollout.policy.batching == "opaque"
+    task = rollout.conditions[episodes[0].condition].task
+    alone = task.runs_alone or rollout.traceable or rollout.policy.batching == "opaque"
     unreported = dict.fromkeys(episodes)
     while unreported:
         seed_global_generators(_MARK)
         mark = RandomState.capture()
-        lanes = loop(rollout, list(unreported), alone)
+        lanes = _LOOPS[task.kind.engine](rollout, list(unreported), alone)
         with closing(lanes.run()) as reports:
             for report in reports:
                 if mark.lacks_a_generator() or (not alone and mark.has_moved()):

@@ -148,7 +148,7 @@ class Lanes:
     def _lend(self, condition: Condition, episode: Episode) -> Loan:
         if self._alone:
             seed_global_generators(episode.seed)
-        return self._rollout.instances.lend(condition, episode.seed, self._rollout.foreign_adapter)
+        return self._rollout.instances.lend(condition, episode, self._rollout.foreign_adapter)
 
     def _step_together(self, turns: Sequence[tuple[int, Any, Any]]) -> None:
         """Takes the steps that the lanes' own `step` will then only pass on."""
@@ -165,6 +165,7 @@ class Lanes:
             env = rollout.agent.adapt(meter)
             where = "in reset"
             observation, info = env.reset(seed=episode.seed)
+            loan.after_reset(episode.seed)
             check_size(self._batch, observation)
             self._batch[len(self._live)] = observation
             plain = condition.task.is_stock and not rollout.foreign_adapter
@@ -184,7 +185,7 @@ class Lanes:
 
     def _remake(self, condition: Condition, episode: Episode) -> Env:
         """Returns another instance for an episode, as the policy would meet it."""
-        if condition.task.lifetime == "borrowed" or condition.task.kind == "vector":
+        if not condition.task.can_be_remade:
             raise InputError(
                 "The environment can be neither copied nor made again. Give the id or a factory of "
                 "a single one"

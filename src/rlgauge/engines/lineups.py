@@ -78,7 +78,8 @@ class Lineup:
     def adapt(self, env: Env) -> Env:
         """Tells the meter whose returns count. Each seat gets its member's adapter later."""
         agents = list(env.action_space)  # type: ignore[call-overload]
-        env.evaluated = {a for p in self.evaluated for a in matching(p, agents)}  # type: ignore[attr-defined]
+        if seats := getattr(env, "seats", None):  # While a run is planned there is no meter.
+            seats.evaluated = {a for p in self.evaluated for a in matching(p, agents)}
         return env
 
     def fit(self, context: FitContext) -> Fitted:
@@ -147,7 +148,7 @@ class _Seat:
 
     def observe(self, observation: Any, info: Any) -> Any:
         """Passes what has happened since the agent's last turn through its adapter."""
-        earned = self._game.env.returns.get(self._agent, 0.0)
+        earned = self._game.env.seats.returns.get(self._agent, 0.0)
         if self._context is None:
             self._relay.result = observation, info
             observation, info = self._env.reset(seed=self._episode.seed)

@@ -1,20 +1,24 @@
 """Measures an episode where it happens: above the task's wrappers, below the policy's."""
 
+import operator
 import sys
-from collections import Counter
 from math import isfinite
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Discrete
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Context, Env, Step, Trajectory
+from rlgauge.core.protocols import Context, Env, Step
 from rlgauge.core.records import Episode, Row
-from rlgauge.core.structures import checksum, detached, stacked
+from rlgauge.core.structures import as_numpy, checksum, detached
 from rlgauge.engines.condition import Condition
-from rlgauge.engines.reset_options import reset_options
+from rlgauge.engines.listeners import Listener, listeners_for
+from rlgauge.engines.seats import SeatReturns
+from rlgauge.environments.reset_options import reset_options
+from rlgauge.environments.steps import COST, plain_action, spaces_of, with_cost_in_info
 from rlgauge.metrics.info import InfoFold, number
 
 _StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
@@ -29,24 +33,34 @@ class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
         length: The steps so far.
         done: Whether the episode has ended or been cut.
         options: What `reset` is given.
+        seats: In a game, the returns of its agents.
         context: The policy's view of the episode, once that has started.
     """
 
     context: Context | None = None
+    seats: SeatReturns | None = None
 
     def __init__(self, env: Env, condition: Condition, episode: Episode) -> None:
         super().__init__(env)
+        task = condition.task
         self._episode = episode
         self._measures = condition.measures
         self._gamma = condition.measures.gamma
         self._is_discounted = self._gamma != 1
         self._watched = condition.measures.watched
+        self._is_weighed = condition.measures.weights is not None
         self._limit = condition.max_steps or sys.maxsize
         if type(env) is TimeLimit:  # The meter counts steps anyway, so that call can be saved.
             self._limit, env = min(self._limit, env._max_episode_steps), env.env
-        while type(env) in _CHECKERS and condition.task.is_stock:
+        while type(env) in _CHECKERS and task.is_stock:
             env = env.env  # type: ignore[attr-defined]
-        self._step = env.step
+        self._step = self._inner_step = env.step
+        if task.kind.has_seats:
+            self.seats = SeatReturns(env)
+            self._step = self.seats.step
+        elif not (task.is_stock or task.kind.has_slots):
+            self._step, self._takes_ints = self._step_of_any_form, task.habits.takes_ints
+            self._choices = space if isinstance(space := spaces_of(env).action, Discrete) else None
         self._is_seeded = False
         self.options = reset_options(condition.reset_options, episode.options)
         self.length = 0
@@ -69,6 +83,7 @@ class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._total = self._discounted = 0.0
         self._discount = 1.0
         self._fold: InfoFold | None = None
+        self._sums: dict[str, float] = {}
         self._fingerprint = checksum(result[0])
         self._next_stop = 1
         return result
@@ -78,7 +93,8 @@ class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
         if self.done:  # An adapter that repeats actions went past the end.
             return self._last
         observation, reward, terminated, truncated, info = self._step(action)
-        reward = float(reward) if isinstance(reward, float) else number(reward, "The reward")
+        is_plain = isinstance(reward, float) and not self._is_weighed
+        reward = float(reward) if is_plain else self._one_number(reward)
         self._total = total = self._total + reward
         if not isfinite(total):
             raise InputError(
@@ -102,12 +118,33 @@ class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
                 self._last: _StepResult = (observation, 0.0, terminated, truncated, info)
         return observation, reward, terminated, truncated, info
 
+    def _step_of_any_form(self, action: Any) -> Any:
+        if self._choices is not None and type(action) is not int:
+            action = plain_action(action, self._choices)
+            action = int(action) if self._takes_ints and isinstance(action, np.integer) else action
+        if len(result := self._inner_step(action)) != 5:
+            result = with_cost_in_info(result)
+            self._add(f"{COST}_sum", number(result[4][COST], "The cost"))
+        return result
+
+    def _one_number(self, reward: Any) -> float:
+        is_vector = isinstance(reward, list | tuple) or getattr(as_numpy(reward), "size", 1) > 1
+        if not (self._is_weighed or is_vector):
+            return number(reward, "The reward")
+        objectives = self._measures.objectives(reward).tolist()
+        for position, value in enumerate(objectives):
+            self._add(f"objective_{position}", value)
+        return float(sum(map(operator.mul, self._measures.weights or (), objectives)))
+
+    def _add(self, name: str, value: float) -> None:
+        self._sums[name] = self._sums.get(name, 0.0) + value
+
     def close(self) -> None:
         """Does nothing, since the environment may outlive the episode."""
 
     def row(self, seconds: float) -> Row:
         """Returns the finished episode's row."""
-        return Row(
+        row = Row(
             self._episode,
             seconds,
             None,
@@ -118,190 +155,55 @@ class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
             bool(self._last[3]),
             self._fingerprint,
             None,
-            self._metrics() or None,
+            (self._sums | self._fold.result(self.length) if self._fold else self._sums) or None,
         )
-
-    def _metrics(self) -> dict[str, float]:
-        return self._fold.result(self.length) if self._fold else {}
+        return self.seats.completed(row, self._is_discounted) if self.seats else row
 
 
-class WatchedMeter(Meter):
-    """A meter that also shows each step to the user's own metrics."""
+class ListeningMeter(Meter):
+    """A meter that also shows a copy of each step to the user's metrics, a recorder or a replay."""
+
+    def __init__(self, env: Env, condition: Condition, episode: Episode) -> None:
+        super().__init__(env, condition, episode)
+        self._listeners: list[Listener] = listeners_for(condition, self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_listeners": []}  # A planner's copy is no part of the episode.
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        """Starts the episode and its metrics."""
+        """Starts the episode and its listeners."""
         observation, info = super().reset(seed=seed, options=options)
         self._observation = detached(observation)
-        self._custom = [(metric, metric.start()) for metric in self._measures.custom]
+        for listener in self._listeners:
+            listener.begin(self._observation, info)
         return observation, info
 
     def step(self, action: Any) -> _StepResult:
-        """Takes a step, and hands the metrics a copy of it."""
+        """Takes a step, and hands the listeners a copy of it."""
         if self.done:
             return self._last
         taken = detached(action)
+        for listener in self._listeners:
+            listener.before_step()
         result = observation, reward, terminated, truncated, info = super().step(action)
         before, self._observation = self._observation, detached(observation)
         flags = bool(terminated), bool(truncated)
         step = Step(before, taken, reward, self._observation, *flags, detached(info))
-        for _, fold in self._custom:
-            fold.update(step)
-        return result
-
-    def _metrics(self) -> dict[str, float]:
-        values = super()._metrics()
-        for metric, fold in self._custom:
-            for name, value in metric.finish(fold).items():
-                if name in values:
-                    raise InputError(f"Two metrics give a value called {name!r}")
-                values[name] = value
-        return values
-
-
-class RecordingMeter(WatchedMeter):
-    """A meter that also keeps every step."""
-
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
-        """Starts the episode and its record."""
-        result = super().reset(seed=seed, options=options)
-        self._record = Trajectory([self._observation])
-        self._masks: list[Any] = []
-        return result
-
-    def step(self, action: Any) -> _StepResult:
-        """Takes a step, and keeps it."""
-        if self.done:
-            return self._last
-        self._masks.append(self.context.mask() if self.context else None)
-        self._record.actions.append(detached(action))
-        result = super().step(action)
-        self._record.observations.append(self._observation)
-        self._record.rewards.append(result[1])
+        for listener in self._listeners:
+            listener.after_step(step)
         return result
 
     def row(self, seconds: float) -> Row:
-        """Returns the row, with the columns of a log."""
-        row, record = super().row(seconds), self._record
-        is_last = np.arange(self.length) == self.length - 1
-        seen = stacked(record.observations)
-        seen = np.column_stack(seen) if isinstance(seen, tuple) else seen
-        columns = {}
-        for key, part in seen.items() if isinstance(seen, dict) else [("", seen)]:
-            columns[f"obs.{key}".rstrip(".")], columns[f"next_obs.{key}".rstrip(".")] = (
-                part[:-1],
-                part[1:],
-            )
-        columns |= {
-            "action": np.array(record.actions, self.action_space.dtype).reshape(
-                -1, *self.action_space.shape or ()
-            )
-        }
-        columns |= {
-            "reward": np.array(record.rewards),
-            "terminated": is_last & bool(row.terminated),
-        }
-        columns["truncated"] = is_last & bool(row.truncated)
-        if known := [mask for mask in self._masks if mask is not None]:
-            columns["action_mask"] = np.stack(
-                [np.ones_like(known[0]) if m is None else m for m in self._masks]
-            )
-        return row._replace(trajectory=columns)
-
-
-class GameMeter(Meter):
-    """Also counts each agent's return. A step's reward is the mean of the evaluated seats'.
-
-    Attributes:
-        evaluated: Those agents, as the line-up has set them.
-        returns: Of each agent that has acted or been paid.
-    """
-
-    evaluated: set[Any]
-
-    def __init__(self, env: Env, condition: Condition, episode: Episode) -> None:
-        super().__init__(env, condition, episode)
-        self.returns: dict[Any, float] = {}
-        self._turns: Counter[Any] = Counter()
-        self._step = self._play
-
-    def _play(self, action: Any) -> Any:
-        observation, _, terminated, truncated, info = self.env.step(action)
-        rewards = dict.fromkeys(action, 0.0) | dict(self.env.rewards)  # type: ignore[attr-defined]
-        self._turns.update(action.keys())
-        total = 0.0
-        for agent, reward in rewards.items():
-            reward = number(reward, f"The reward of {agent}")
-            self.returns[agent] = self.returns.get(agent, 0.0) + reward
-            if not isfinite(self.returns[agent]):
-                raise InputError(f"The reward of {agent} is not finite: {reward}")
-            total += reward if agent in self.evaluated else 0.0
-        return observation, total / len(self.evaluated), terminated, truncated, info
-
-    def row(self, seconds: float) -> Row:
-        """Returns the row. Seats whose agents never appeared do not count in its mean."""
-        order = [agent for agent in self.action_space if agent in self.returns]  # type: ignore[attr-defined]
-        if not (counted := [self.returns[agent] for agent in order if agent in self.evaluated]):
-            raise InputError("None of the evaluated agents took part in the episode")
-        mean = sum(counted) / len(counted)
-        discounted = self._discounted * len(self.evaluated) / len(counted)
-        return (
-            super()
-            .row(seconds)
-            ._replace(
-                episode_return=mean,
-                discounted_return=discounted if self._is_discounted else mean,
-                agents=[
-                    {"agent": str(a), "episode_return": self.returns[a], "length": self._turns[a]}
-                    for a in order
-                ],
-            )
-        )
-
-
-class _WatchedGameMeter(GameMeter, WatchedMeter):
-    pass
-
-
-class _ObservedMeter(WatchedMeter):
-    """Shows each step to an observer, unless it is a planner's copy that steps."""
-
-    def __init__(self, env: Env, condition: Condition, episode: Episode) -> None:
-        super().__init__(env, condition, episode)
-        self._observer = condition.observer
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_observer": None}
-
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
-        result = super().reset(seed=seed, options=options)
-        if self._observer:
-            self._observer.begin(self.env, *result)
-        return result
-
-    def step(self, action: Any) -> _StepResult:
-        if self.done or not self._observer:
-            return super().step(action)
-        taken = detached(action)
-        self._observer.step(taken, result := super().step(action))
-        return result
-
-
-class _ObservedGameMeter(GameMeter, _ObservedMeter):
-    pass
+        """Returns the row, with what the listeners add to it."""
+        row = super().row(seconds)
+        for listener in self._listeners:
+            row = listener.completed(row)
+        return row
 
 
 def meter_for(env: Env, condition: Condition, episode: Episode) -> Meter:
     """Returns the cheapest meter that measures all that the condition asks for."""
-    if condition.recording is not None:
-        return RecordingMeter(env, condition, episode)
-    kinds: tuple[type[Meter], ...] = Meter, WatchedMeter, _ObservedMeter
-    if condition.task.kind == "game":
-        kinds = GameMeter, _WatchedGameMeter, _ObservedGameMeter
-    kind = kinds[2 if condition.observer else bool(condition.measures.custom)]
-    return kind(env, condition, episode)
+    has_listeners = condition.measures.custom or condition.observer or condition.recording
+    return (ListeningMeter if has_listeners else Meter)(env, condition, episode)

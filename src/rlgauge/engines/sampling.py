@@ -20,7 +20,7 @@ from rlgauge.engines.instances import Instances
 from rlgauge.engines.isolation import run_episodes
 from rlgauge.engines.lanes import Rollout
 from rlgauge.engines.lineups import Lineup
-from rlgauge.metrics.measures import read_measures
+from rlgauge.metrics.measures import Measures
 from rlgauge.policies.running.random import RandomPolicy
 
 #: By the agent of a game, or None, its episodes.
@@ -49,9 +49,8 @@ def sample_episodes(
     if task.lifetime == "fresh":  # These episodes are not scored, so one instance will do.
         task = replace(task, lifetime="reused")
     limit = min(steps, max(condition.max_steps or steps, _LEAST_STEPS))
-    bare = Condition(
-        condition.key, task, limit, read_measures(1.0, [], None), condition.reset_options
-    )
+    measures = Measures(success_keys=(), weights=condition.measures.weights)
+    bare = Condition(condition.key, task, limit, measures, condition.reset_options)
     seeds = episode_seeds(0, 2 * FIRST_RESERVED_INDEX - 1 - np.arange(len(options))).tolist()
     episodes = [Episode(0, at, seeds[at], own) for at, own in enumerate(options)]
     with preserved_random_state(), closing(Instances()) as instances:

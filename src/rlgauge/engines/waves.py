@@ -5,18 +5,19 @@ whose episodes are short does not get more of them.
 """
 
 from collections.abc import Generator, Sequence
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from rlgauge.core.global_state import seed_global_generators
 from rlgauge.core.records import Episode, Report, Row
 from rlgauge.core.relay import Relay
 from rlgauge.engines.condition import Condition
-from rlgauge.engines.instances import Loan
+from rlgauge.engines.instances import Loan, skip_starts
 from rlgauge.engines.lanes import Lanes, Rollout
 from rlgauge.engines.queue import Queue
-from rlgauge.engines.reset_options import reset_options
 from rlgauge.engines.width import even_width, most_lanes
-from rlgauge.environments.vectors.base import Vector
+from rlgauge.environments.reset_options import reset_options
+from rlgauge.environments.vectors.base import FirstSlot, Vector
 
 
 class Waves(Lanes):
@@ -41,15 +42,27 @@ class Waves(Lanes):
 
     def run(self) -> Generator[Report, None, None]:
         """Yields reports until every episode has its row."""
+        with ExitStack() as self._cleanup:
+            self._open()
+            yield from super().run()
+
+    def _open(self) -> None:
+        self._cleanup.close()
         task = self._condition.task
         vector = task.make()
         assert isinstance(vector, Vector)
-        self._vector = vector
-        try:
-            with vector.in_use():
-                yield from super().run()
-        finally:
-            task.close(vector)
+        self._cleanup.callback(task.close, vector)
+        self._cleanup.enter_context(vector.in_use())
+        self._vector, self._next_start = vector, 0
+
+    def _go_to_start(self, episode: Episode) -> None:
+        """Where the starts go in turn, episode k is alone in the vector's k-th wave."""
+        if self._next_start > episode.number:
+            self._open()
+        skipped = episode.number - self._next_start
+        self._next_start = episode.number + 1
+        with suppress(Exception):  # The episode's own reset will meet the same fault.
+            skip_starts(FirstSlot(self._vector), self._condition, episode, skipped)
 
     def _has_room(self) -> bool:
         return not self._live
@@ -61,6 +74,8 @@ class Waves(Lanes):
                 break
             if episode := self._waiting.take():
                 wave.append(episode)
+        if self._condition.task.habits.starts_in_turn:
+            self._go_to_start(wave[0])
         slots = [e.number % self._size if self._size else at for at, e in enumerate(wave)]
         self._relays = {e: (i, self._vector.slot(i)) for e, i in zip(wave, slots, strict=True)}
         self._shared_fault = None
@@ -74,7 +89,7 @@ class Waves(Lanes):
             self._start(episode)
 
     def _lend(self, condition: Condition, episode: Episode) -> Loan:
-        return Loan(condition.task.wrap(self._relays[episode][1]), condition, False, None)
+        return Loan(condition.task.wrap(self._relays[episode][1]), condition)
 
     def _step_together(self, turns: Sequence[tuple[int, Any, Any]]) -> None:
         actions = {}

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 import inspect
 import json
 from collections.abc import Mapping
@@ -187,6 +186,12 @@ def _from_gymnax(env: Any, kwargs: Mapping[str, Any], others: Any = ()) -> PureE
             "make a rlgauge.jax.Env of its `reset_env` and `step_env` with the same change."
         )
     params = _with_values(env.default_params, kwargs, name_of(env), others)
+    if {"masscart", "masspole", "length"} & kwargs.keys() and hasattr(params, "polemass_length"):
+        derived = {
+            "total_mass": params.masscart + params.masspole,
+            "polemass_length": params.masspole * params.length,
+        }
+        params = replace(params, **{k: v for k, v in derived.items() if k not in kwargs})
     space = _gymnasium_space(env.action_space(params))
     return PureEnv(env.reset_env, _GymnaxStep(env), space, params, params.max_steps_in_episode)
 
@@ -297,8 +302,8 @@ class _Physics:
         return state.obs, state
 
     def step(self, key: Any, state: Any, action: Any, params: Mapping[str, Any]) -> Any:
-        step, reward = functools.partial(self._with(params).step, action=action), 0.0
+        env, reward = self._with(params), 0.0
         for _ in range(self.repeat):
-            state = step(state)
+            state = env.step(state, action)
             reward += state.reward
         return state.obs, state, reward, state.done, False, {**state.info, **state.metrics}

@@ -15,7 +15,9 @@ from gymnasium import spaces
 from rlgauge.core.errors import InputError, require, suggest
 from rlgauge.core.identity import plain
 from rlgauge.core.protocols import Env
+from rlgauge.core.structures import detached
 from rlgauge.environments.masks import read_mask
+from rlgauge.environments.steps import plain_action
 
 PREFIX = "pettingzoo:"
 
@@ -77,7 +79,8 @@ class Game(gymnasium.Env[Any, Any]):
                         f"{agent} made the illegal move {own}, and the legal ones are {legal}. A "
                         "function gets them by taking `mask`, and a checkpoint under `masks`"
                     )
-        observations, self.rewards, over, cut, infos = self._advance(action)
+        numbers = {a: plain_action(own, self.action_space[a]) for a, own in action.items()}  # type: ignore[index]
+        observations, self.rewards, over, cut, infos = self._advance(numbers)
         self._turn = observations, infos
         return observations, 0.0, over and not cut, over and cut, infos
 
@@ -177,7 +180,7 @@ class Listed:
         zoo, given = self.load(), self.name.removeprefix(PREFIX)
         for kind, registry in (("parallel", zoo.parallel_registry), ("aec", zoo.aec_registry)):
             if given in registry:
-                return as_game(zoo.make(kind, given, **self.kwargs))
+                return as_game(zoo.make(kind, given, **detached(dict(self.kwargs))))
         short = {known.partition("/")[2]: known for known in zoo.aec_registry}
         near = (
             f" Did you mean {short[given]!r}?" if given in short else suggest(given, short.values())

@@ -22,6 +22,14 @@ _PACKAGES = [
     (r"Panda\w+-v\d", "panda_gym", None),
     (r"\w+BulletEnv-v\d", "pybullet_envs_gymnasium", None),
     (r"(highway|merge|roundabout|parking|intersection|racetrack).*", "highway_env", None),
+    (r"Meta-World/.*", "metaworld", None),
+    (
+        r"mo-.*|(deep-sea-treasure|fruit-tree|minecart|four-room|fishwood|water-reservoir).*"
+        r"|(resource-gathering|breakable-bottles)-v\d",
+        "mo_gymnasium",
+        None,
+    ),
+    (r"Safety\w+Gymnasium-v\d", "safety_gymnasium", None),
     (r"dm_control/.*", "shimmy", "'shimmy[dm-control]'"),
 ]
 

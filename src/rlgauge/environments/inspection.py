@@ -5,36 +5,47 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
 from rlgauge.core.errors import InputError
+from rlgauge.core.identity import plain
 from rlgauge.core.protocols import Env
-from rlgauge.core.records import RunWarning
 from rlgauge.core.text import listing
 from rlgauge.environments.compiled import CompiledEnv
 from rlgauge.environments.legacy import layers
-from rlgauge.environments.vectors.base import FixedVector, vector_layers
+from rlgauge.environments.vectors.base import FixedVector, Vector, vector_layers
 from rlgauge.environments.vectors.pools import Pool
 
-_ALTERS_REWARDS = re.compile(r"(Clip|Normalize|Transform|Scale)Reward\w*|\w*RewardWrapper")
-_LIVES = "EpisodicLifeEnv"
 #: By a wrapper's class, the attribute that says how often it repeats an action.
 _SKIPS = {"MaxAndSkipEnv": "_skip", "FrameSkip": "_skip", "AtariPreprocessing": "frame_skip"}
 _SKIPS |= {"Atari": "frame_skip", "MaxAndSkipObservation": "_skip"}
 
 
 def step_limit(env: Env) -> int | None:
-    """Returns the limit that a TimeLimit wrapper, ALE, EnvPool or a JAX environment sets."""
+    """Returns the limit that a TimeLimit wrapper, a simulator or a JAX environment sets."""
     limits = []
-    for layer in _all_layers(env):
+    for layer in all_layers(env):
         if type(layer).__name__ == "TimeLimit":
             limits.append(layer._max_episode_steps)
         elif _is_ale(layer) and (frames := layer.ale.getInt("max_num_frames_per_episode")):
             skip = layer._frameskip
             limits.append(-(-frames // (skip if isinstance(skip, int) else skip[0])))
-        elif isinstance(layer, Pool):
-            limits.append(layer.config["max_episode_steps"])
+        elif isinstance(layer, Vector):
+            limits.append(layer.step_limit)
         elif isinstance(layer, CompiledEnv):
             limits.append(layer.pure.horizon and int(layer.pure.horizon))
     return min((limit for limit in limits if limit and limit < 2**31 - 1), default=None)
+
+
+def registered_as(env: Env) -> dict[str, Any]:
+    """Returns the id, the arguments and the limit of the registry's entry for an instance."""
+    specs = (vars(layer).get("spec") for layer in all_layers(env) if hasattr(layer, "__dict__"))
+    spec = next((spec for spec in specs if isinstance(spec, EnvSpec)), None)
+    entry = spec and gymnasium.registry.get(spec.id)
+    if not entry:
+        return {}
+    return {"id": entry.id, "kwargs": plain(entry.kwargs), "limit": entry.max_episode_steps}
 
 
 def protocol_of(env: Env, base: Env) -> dict[str, Any]:
@@ -52,7 +63,7 @@ def protocol_of(env: Env, base: Env) -> dict[str, Any]:
             config[key] for key in ("repeat_action_probability", "frame_skip", "noop_max")
         )
         return {"sticky_actions": sticky, "frame_skip": skip, "noop_max": noops}
-    below = list(_all_layers(base)) if isinstance(base, FixedVector) else []
+    below = list(all_layers(base)) if isinstance(base, FixedVector) else []
     *wrappers, ale = [*layers(env), *below]
     if not _is_ale(ale):
         return {}
@@ -76,7 +87,7 @@ def _is_ale(layer: Any) -> bool:
     return "_frameskip" in getattr(layer, "__dict__", ()) and hasattr(layer, "ale")
 
 
-def _all_layers(env: Any) -> Iterator[Any]:
+def all_layers(env: Any) -> Iterator[Any]:
     """Goes on into the first slot of a vector environment, if that is in this process."""
     for layer in layers(env):
         yield layer
@@ -89,55 +100,15 @@ def _all_layers(env: Any) -> Iterator[Any]:
 def every_layer(env: Any) -> list[Any]:
     """Returns an environment and all its wrappers. One in another process is its class's name."""
     found = []
-    for layer in _all_layers(env):
+    for layer in all_layers(env):
         found.append(layer)
         if isinstance(layer, FixedVector):
             *wrappers, base = vector_layers(layer.env)
-            found += [*wrappers, *_remote_kinds(base)]
+            found += [*wrappers, *remote_kinds(base)]
     return found
 
 
-def altered_scores(env: Env, name: str) -> list[RunWarning]:
-    """Warns of whatever in an environment was probably put there for training only."""
-    rewards, lives, learning = [], [], []
-    for layer in _all_layers(env):
-        own, kinds = getattr(layer, "__dict__", {}), [k.__name__ for k in type(layer).__mro__]
-        if isinstance(layer, FixedVector):
-            kinds = _remote_kinds(base := vector_layers(layer.env)[-1])
-            rewards += [kind for kind in kinds if _ALTERS_REWARDS.fullmatch(kind)]
-            own = {"config": _settings_of(base)}
-        elif any(map(_ALTERS_REWARDS.fullmatch, kinds)):
-            rewards.append(kinds[0])
-        config = own["config"] if isinstance(own.get("config"), dict) else {}
-        rewards += [f"its setting {k}" for k in ("reward_clip", "reward_clipping") if config.get(k)]
-        lives += [_LIVES] * (_LIVES in kinds) + ["its setting episodic_life"] * bool(
-            config.get("episodic_life")
-        )
-        lives += [kinds[0]] if own.get("terminal_on_life_loss") else []
-        learning += ["NormalizeObservation"] * ("NormalizeObservation" in kinds)
-    warnings = []
-    if rewards:
-        message = (
-            f"In {name}, {listing(rewards)} changes the rewards, and those are the ones reported. "
-            "If that was for training only, take it out. If it is the task, give it in `wrappers`."
-        )
-        warnings.append(RunWarning("rewards-altered", message))
-    if lives:
-        message = (
-            f"In {name}, {listing(lives)} ends an episode at each lost life, so the returns are "
-            "not those of whole games. Give the game's id, and the policy will bring what it needs."
-        )
-        warnings.append(RunWarning("life-as-episode", message))
-    if learning:
-        message = (
-            f"{name} has a NormalizeObservation. It is frozen where it can be reached, but a new "
-            "instance has none of the statistics of training. Give the one that was trained on."
-        )
-        warnings.append(RunWarning("env-normalizes", message))
-    return warnings
-
-
-def _remote_kinds(vector: Any) -> list[str]:
+def remote_kinds(vector: Any) -> list[str]:
     """Returns the classes of the wrappers in a slot that is in another process."""
     text = ""
     with suppress(Exception):
@@ -146,10 +117,3 @@ def _remote_kinds(vector: Any) -> list[str]:
         elif "remotes" in vars(vector):
             text = vector.env_method("__str__", indices=0)[0]
     return re.findall(r"<(\w+)", text)
-
-
-def _settings_of(vector: Any) -> dict[str, Any]:
-    if type(vector).__name__ == "AtariVectorEnv":  # It keeps none, and clips by default.
-        return {"reward_clipping": True, **getattr(vector.spec, "kwargs", {})}
-    config = getattr(vector, "config", None)
-    return config if isinstance(config, dict) else {}

@@ -60,9 +60,9 @@ class _ObservationNoise(_Seeded):
         observation, info = super().reset(seed=seed, options=options)
         return self._noisy(self._space, observation), info
 
-    def step(self, action: Any) -> _Step:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        return self._noisy(self._space, observation), reward, terminated, truncated, info
+    def step(self, action: Any) -> Any:
+        observation, *rest = self.env.step(action)  # There may be a cost among the rest.
+        return self._noisy(self._space, observation), *rest
 
     def _noisy(self, space: Space, value: Any) -> Any:
         if isinstance(space, spaces.Box):

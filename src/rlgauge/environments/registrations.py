@@ -1,9 +1,12 @@
 """Takes Gymnasium's registry to the workers, where the user's code may look an id up."""
 
 import dataclasses
+import importlib
+import inspect
 import os
 import pickle
 import sys
+import types
 import uuid
 import warnings
 from collections.abc import Callable, Mapping
@@ -16,14 +19,54 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rlgauge.core.parcel import Parcel
 from rlgauge.core.protocols import Env
+from rlgauge.core.references import defining_file, is_installed
 
 _INTERPRETER = uuid.uuid4()  # With the process id, it tells processes apart on any machine.
 
 
-def portable(entry_point: Any) -> Any:
-    """A worker has another `__main__`, so it needs the class itself rather than its name."""
-    is_in_main = isinstance(entry_point, str) and entry_point.startswith("__main__:")
-    return load_env_creator(entry_point) if is_in_main else entry_point
+def portable(entry_point: Any, depth: int = 3) -> Any:
+    """Returns an entry point in a form that does the same in a worker."""
+    if isinstance(entry_point, str) and entry_point.startswith("__main__:"):
+        return load_env_creator(entry_point)  # A worker has another `__main__`.
+    if depth and inspect.isfunction(entry_point) and "<" in entry_point.__qualname__:
+        file = defining_file(sys.modules.get(entry_point.__module__))
+        if file and is_installed(file):
+            return _PackageFunction(entry_point, depth)
+    return entry_point
+
+
+@dataclasses.dataclass(frozen=True)
+class _PackageFunction:
+    """A package's nameless function, which is to run in a worker with that package's own globals.
+
+    Pickled as usual it would get copies. Meta-World's then sets its number of goals in vain.
+    """
+
+    func: Any
+    depth: int
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.func(*args, **kwargs)
+
+    def __deepcopy__(self, memo: Any) -> "_PackageFunction":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        func = self.func
+        closure = [portable(cell.cell_contents, self.depth - 1) for cell in func.__closure__ or ()]
+        defaults = func.__defaults__, func.__kwdefaults__
+        return _in_its_package, (func.__module__, func.__code__, closure, *defaults)
+
+
+def _in_its_package(
+    module: str, code: Any, closure: list[Any], defaults: Any, keywords: Any
+) -> Any:
+    cells = tuple(map(types.CellType, closure))
+    function = types.FunctionType(
+        code, vars(importlib.import_module(module)), None, defaults, cells
+    )
+    function.__kwdefaults__ = keywords
+    return function
 
 
 class Registrations:

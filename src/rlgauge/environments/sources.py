@@ -23,13 +23,16 @@ from rlgauge.core.references import (
     is_reference,
     reference,
 )
+from rlgauge.core.structures import detached
 from rlgauge.environments import compiled, families, games
+from rlgauge.environments.arguments import changed_by, copied, keys_put_back
 from rlgauge.environments.ids import find_spec
 from rlgauge.environments.kinds import modernized
 from rlgauge.environments.legacy import looks_like_env
 from rlgauge.environments.mujoco_log import quiet_mujoco
 from rlgauge.environments.registrations import portable
 from rlgauge.environments.vectors import pools
+from rlgauge.environments.vectors.ale import ale_settings_kept
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,9 @@ class Registered:
         """Returns a new instance."""
         self.load()
         with quiet_mujoco() if families.is_tested(self.spec) else nullcontext():
-            return modernized(gymnasium.make(self.spec))
+            # ManiSkill's own wrapper takes the limit from this call, and not from the spec.
+            limit = self.spec.max_episode_steps if self.spec.additional_wrappers else None
+            return modernized(gymnasium.make(self.spec, max_episode_steps=limit))
 
     def describe(self) -> dict[str, Any]:
         """Returns the identity. Installed code is left to the record of package versions."""
@@ -82,6 +87,8 @@ class Factory:
 
     code: Reference
     kwargs: Mapping[str, Any] = field(default_factory=dict)
+    #: The arguments that it changes, and so gets copies of.
+    changes: frozenset[str] = frozenset()
 
     @property
     def name(self) -> str:
@@ -94,7 +101,20 @@ class Factory:
 
     def make(self) -> Env:
         """Returns what the factory returns."""
-        return modernized(self.code(**self.kwargs))
+        return self._call(**copied(self._arguments(), self.changes))
+
+    def make_first(self) -> tuple["Factory", Env]:
+        """Makes an instance from copies of the arguments, to see which of them that changes."""
+        env, changes = changed_by(self._call, self._arguments())
+        return dataclasses.replace(self, changes=changes), env
+
+    def _arguments(self) -> dict[str, Any]:
+        bound = getattr(self.load(), "keywords", None) or {}  # Those of a functools.partial.
+        return {**bound, **(self.code.kwargs or {}), **self.kwargs}
+
+    def _call(self, /, **arguments: Any) -> Env:
+        with keys_put_back(factory := self.load()), ale_settings_kept():
+            return modernized(factory(**arguments))
 
     def describe(self) -> dict[str, Any]:
         """Returns the identity."""
@@ -150,9 +170,8 @@ class Created:
         """Returns a new instance, as RLlib's local runner would."""
         from ray.rllib.env.env_context import EnvContext
 
-        return modernized(
-            self.creator(EnvContext(dict(self.kwargs), worker_index=0, num_workers=0))
-        )
+        config = detached(dict(self.kwargs))  # Creators often take their settings out of it.
+        return modernized(self.creator(EnvContext(config, worker_index=0, num_workers=0)))
 
     def describe(self) -> dict[str, Any]:
         """Returns the identity."""

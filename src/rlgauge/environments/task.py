@@ -1,35 +1,38 @@
 """A task: an environment under the wrappers that are part of the problem."""
 
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
-import gymnasium
-
-from rlgauge.core.errors import InputError, describe
 from rlgauge.core.protocols import Env
-from rlgauge.core.records import Reproducibility, RunWarning
-from rlgauge.core.references import Reference, reference
+from rlgauge.core.records import Reproducibility
+from rlgauge.core.references import Reference
 from rlgauge.environments import families
-from rlgauge.environments.attributes import SetAttributes, shared_attributes
-from rlgauge.environments.compiled import Compiled, CompiledEnv
-from rlgauge.environments.games import Game
-from rlgauge.environments.inspection import altered_scores
-from rlgauge.environments.kinds import modernized
-from rlgauge.environments.legacy import layers
+from rlgauge.environments.attributes import SetAttributes
+from rlgauge.environments.compiled import Compiled
+from rlgauge.environments.habits import Habits
+from rlgauge.environments.kinds import Kind, SingleKind, kind_of, modernized
 from rlgauge.environments.perturbations import perturbed
 from rlgauge.environments.registrations import Registrations
-from rlgauge.environments.sources import Borrowed, Factory, Registered, Source, find_source
-from rlgauge.environments.vectors.base import Vector
+from rlgauge.environments.sources import Borrowed, Factory, Registered, Source
+from rlgauge.environments.steps import Settled
 from rlgauge.environments.vectors.pools import Pooled
 from rlgauge.suite.perturb import Perturb
 
 #: "clean": our tests show that an instance can serve many episodes. "reused": the user says so.
 #: "fresh": each episode gets a new one. "borrowed": there is only the user's own.
 Lifetime = Literal["clean", "reused", "fresh", "borrowed"]
-_UNCHANGED = Perturb()
+
+
+def is_tested(source: Source) -> bool:
+    """Whether a source is one of Gymnasium's or ALE's that our tests vouch for."""
+    return isinstance(source, Registered) and families.is_tested(source.spec)
+
+
+def is_known(source: Source) -> bool:
+    """The same, or whether it is EnvPool's."""
+    return is_tested(source) or isinstance(source, Pooled)
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,10 @@ class Task:
         perturb: What is changed to test a policy's robustness.
         registrations: Ids that the user's code may look up.
         shared: Attributes that are to be changed, and that instances would otherwise share.
-        kind: Whether it is one environment of one agent, a vector of those, a game of several, or
-            one that JAX compiles.
+        kind: What it can do.
         slots: The size of a vector, if that is fixed, or the lanes of a JAX device.
         is_seedable: False for a vector whose slots cannot be given their own seeds.
+        habits: What the probes have seen of it.
     """
 
     source: Source
@@ -55,9 +58,10 @@ class Task:
     perturb: Perturb
     registrations: Registrations | None = None
     shared: frozenset[str] = frozenset()
-    kind: Literal["single", "vector", "game", "jax"] = "single"
+    kind: Kind = field(default_factory=SingleKind)
     slots: int | None = None
     is_seedable: bool = True
+    habits: Habits = field(default_factory=Habits)
 
     def load(self) -> None:
         """Imports the code, so that the first episode is not charged for it."""
@@ -69,30 +73,66 @@ class Task:
         """Returns an instance under its wrappers. Those of a vector go around each slot instead."""
         make = self.source.make
         env = self.registrations.in_force(make) if self.registrations else make()
-        return env if self.kind == "vector" else self.wrap(env)
+        return self.kind.wrapped(env, self.wrap)
 
     def view(self, env: Env) -> Env:
         """Returns what a policy meets of an instance: all of it, or a slot under its wrappers."""
-        return self.wrap(env.slot(0)) if isinstance(env, Vector) else env
+        return self.kind.view(env, self.wrap)
 
     def wrap(self, env: Env) -> Env:
         """Sets an instance's attributes, and puts the wrappers and perturbations around it."""
         if self.perturb.set or self.perturb.scale:
             env = SetAttributes(env, self.perturb.set, self.perturb.scale, self.shared)
         for wrapper in self.wrappers:
-            env = modernized(wrapper(env.env if isinstance(env, Game) else env))
+            env = modernized(wrapper(kind_of(env).for_wrappers(env)))
+        if self.habits.spaces:
+            env = Settled(env, self.habits.spaces)
         return perturbed(env, self.perturb)
 
     def close(self, env: Env) -> None:
         """Closes an instance, unless it is the user's."""
-        if self.lifetime != "borrowed":
+        if not self.is_borrowed:
             with suppress(Exception):  # Its episodes are over, and no less valid for this.
                 env.close()
+
+    def on_instance(self, env: Env) -> "Task":
+        """Returns a task whose every episode is played on an instance that `make` has returned."""
+        source, habits = Borrowed(env, self.source.name, {}), replace(self.habits, spaces=None)
+        task = replace(self, source=source, lifetime="borrowed", registrations=None)
+        task = replace(task, habits=replace(habits, starts_in_turn=False))
+        return task if self.kind.has_slots else replace(task, wrappers=(), perturb=Perturb())
+
+    @property
+    def is_borrowed(self) -> bool:
+        """Whether there is only the user's own instance."""
+        return self.lifetime == "borrowed"
+
+    @property
+    def runs_alone(self) -> bool:
+        """Whether a worker can have only one of its episodes alive at a time."""
+        if self.kind.has_slots:
+            return self.habits.starts_in_turn
+        return self.is_borrowed or self.habits.wants_one_instance
+
+    @property
+    def is_one_simulator(self) -> bool:
+        """Whether it is a batched simulator of which a process can hold only one, as Isaac Lab."""
+        return self.kind.has_slots and self.habits.is_exclusive
+
+    @property
+    def can_be_remade(self) -> bool:
+        """Whether a second instance can replay an episode that is still going on."""
+        return not (self.kind.has_slots or self.runs_alone)
 
     @cached_property
     def is_stock(self) -> bool:
         """Whether this is one of the tested environments, and nothing of the user's."""
-        return _is_stock(self.source) and not self.wrappers
+        return is_tested(self.source) and not self.wrappers
+
+    @property
+    def is_vouched_for(self) -> bool:
+        """Whether our tests show that it needs no probes."""
+        return is_known(self.source) and not self.wrappers
 
     @property
     def origin(self) -> tuple[str, ...]:
@@ -105,7 +145,7 @@ class Task:
         """What is known about whether its episodes repeat."""
         if isinstance(self.source, Registered) and families.is_unseeded(self.source.spec):
             return "not reproducible"
-        if not self.is_seedable:
+        if not self.is_seedable or self.habits.is_unseeded:
             return "not reproducible"
         is_named = isinstance(self.source, Compiled) and isinstance(self.source.given, str)
         if is_named or (isinstance(self.source, Pooled) and not self.wrappers):
@@ -113,98 +153,3 @@ class Task:
         if self.is_stock and self.lifetime == "reused":
             return "not reproducible"  # It would be "clean" if it could be reused.
         return "reproducible" if self.is_stock else "unverified"
-
-
-def open_task(
-    given: Any,
-    kwargs: Mapping[str, Any],
-    wrappers: Sequence[Any],
-    reuse: bool,
-    perturb: Perturb = _UNCHANGED,
-) -> tuple[Task, Env, list[RunWarning]]:
-    """Resolves an environment, and makes one instance to show that it can be made.
-
-    The instance is never reset. Close it with `Task.close`.
-    """
-    source, warnings = find_source(given, kwargs)
-    code = tuple(map(reference, wrappers))
-    try:
-        env = source.make()
-        if isinstance(source, Factory) and _returns_it_again(source, env):
-            source = Borrowed(env, source.name, source.describe())
-        lifetime = _lifetime(source, code, reuse)
-        if lifetime == "borrowed" and (perturb.set or perturb.scale):
-            raise InputError(
-                "Setting attributes would change the environment that was handed over. Give its id "
-                "or a factory of new ones."
-            )
-        stock = (_is_stock(source) or isinstance(source, Pooled)) and not code
-        task = Task(source, code, lifetime, perturb, None if stock else Registrations())
-        warnings += altered_scores(env, source.name)
-        if isinstance(env, CompiledEnv):
-            if code or perturb.changes():
-                raise InputError(
-                    "Wrappers and perturbations cannot be compiled. Set a JAX environment's "
-                    "parameters in `env_kwargs`, or build the change into its `step`."
-                )
-            return replace(task, kind="jax", slots=env.pure.width), env, warnings
-        if isinstance(env, Vector | Game):
-            task = _of_several(task, env)
-        if (paths := [*perturb.set, *perturb.scale]) and not stock:
-            task = replace(task, shared=shared_attributes(env, other := source.make(), paths))
-            task.close(other)
-        env = env if task.kind == "vector" else task.wrap(env)
-        # The rewards of the user's own wrappers are the task's, but a life is still no game.
-        later = altered_scores(task.view(env), source.name) if code else []
-        return task, env, warnings + [w for w in later if w.code == "life-as-episode"]
-    except InputError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise InputError(
-            f"Cannot make the environment {source.name}: {describe(error)}{_remedy(error)}"
-        ) from error
-
-
-def _of_several(task: Task, env: Vector | Game) -> Task:
-    allowed = ["observation_noise"] if isinstance(env, Vector) else []
-    if refused := [name for name in task.perturb.changes() if name not in allowed]:
-        raise InputError(
-            f"The perturbation {refused[0]} needs a single environment of one agent. Give that, "
-            "or build the change into this one."
-        )
-    if isinstance(env, Game):
-        return replace(task, kind="game")
-    return replace(task, kind="vector", slots=env.size, is_seedable=env.seeds_each)
-
-
-def _returns_it_again(factory: Factory, first: Env) -> bool:
-    """Whether a factory returns one object every time, bare or newly wrapped."""
-    second = factory.make()
-    if list(layers(first))[-1] is list(layers(second))[-1]:
-        return True
-    with suppress(Exception):
-        second.close()
-    return False
-
-
-def _is_stock(source: Source) -> bool:
-    return isinstance(source, Registered) and families.is_tested(source.spec)
-
-
-def _lifetime(source: Source, wrappers: tuple[Reference, ...], reuse: bool) -> Lifetime:
-    if isinstance(source, Borrowed):
-        return "borrowed"
-    if _is_stock(source) and source.name not in families.LEAKY and not wrappers:
-        assert isinstance(source, Registered)
-        if not families.is_unseeded(source.spec):
-            return "clean"
-    return "reused" if reuse else "fresh"
-
-
-def _remedy(error: BaseException) -> str:
-    if isinstance(error, gymnasium.error.DependencyNotInstalled):
-        extras = [name for name in ("box2d", "mujoco") if name in str(error).lower()]
-        return "".join(f"\nOr run: pip install 'rlgauge[{name}]'" for name in extras)
-    if isinstance(error, ModuleNotFoundError):
-        return "\nInstall the package that provides it."
-    return "\nCheck its arguments and its wrappers."

@@ -9,20 +9,20 @@ import multiprocessing.resource_tracker
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from time import monotonic
 from typing import Any, Self
 
-import cloudpickle
 import loky
 import loky.backend.resource_tracker
 
 from rlgauge.core.startup import WORKER_VARIABLES
 from rlgauge.executors.forking import prepared_to_fork, serve_as_copy
 from rlgauge.executors.protocol import POLL_INTERVAL, STARTUP_ALLOWANCE, Ended, Job, Message
-from rlgauge.executors.worker import kill_family, serve
+from rlgauge.executors.worker import kill_family, pickled, serve
 
 _SECONDS_TO_EXIT = 5.0
 
@@ -43,7 +43,7 @@ class _Worker:
         context = loky.backend.get_context("loky")
         ours, theirs = context.Pipe()
         arguments = theirs, os.getpid(), modules
-        with theirs:
+        with theirs, _children_allowed():
             (process := context.Process(target=serve, args=arguments, env=WORKER_VARIABLES)).start()
         return cls(process, ours)
 
@@ -52,7 +52,7 @@ class _Worker:
         context = multiprocessing.get_context("fork")
         ours, theirs = context.Pipe()
         arguments = theirs, os.getpid(), [ours, *(other.connection for other in others)]
-        with theirs:
+        with theirs, _children_allowed():
             (process := context.Process(target=serve_as_copy, args=arguments)).start()
         return cls(process, ours)
 
@@ -103,7 +103,7 @@ class ProcessExecutor:
         """Sends a job to an idle worker."""
         self._start(self.slots)
         worker = next(worker for worker in self._workers if worker.ticket is None)
-        content = cloudpickle.dumps(job)
+        content = pickled(job)
         worker.ticket = ticket
         worker.deadline = monotonic() + max(self._silence, STARTUP_ALLOWANCE)
         with suppress(ConnectionError):  # The next poll reports its death.
@@ -167,6 +167,24 @@ def _cause(code: int) -> str:
     name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
     hint = ", perhaps for using too much memory" if name == "SIGKILL" else ""
     return f"it was killed by {name}{hint}"
+
+
+_starting = threading.Lock()
+
+
+@contextmanager
+def _children_allowed() -> Iterator[None]:
+    """Lets a daemon, such as a pool's process, start workers. They end with it by themselves."""
+    process = multiprocessing.current_process()
+    if not process.daemon and not _starting.locked():
+        yield
+        return
+    with _starting:
+        process.daemon = False
+        try:
+            yield
+        finally:
+            process.daemon = True
 
 
 def _start_resource_trackers() -> None:

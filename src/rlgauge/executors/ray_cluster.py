@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 
-import cloudpickle
 import ray
 
 from rlgauge.core.errors import InputError, describe
@@ -20,7 +19,7 @@ from rlgauge.core.startup import ONE_THREAD
 from rlgauge.core.version import __version__
 from rlgauge.executors.local_modules import LocalModules
 from rlgauge.executors.protocol import POLL_INTERVAL, STARTUP_ALLOWANCE, Ended, Job, Message
-from rlgauge.executors.worker import run_job
+from rlgauge.executors.worker import pickled, run_job
 from rlgauge.executors.workspace import Workspace
 
 #: Requests for a job's next value that are under way, so that a worker never waits for the driver.
@@ -99,7 +98,7 @@ class RayExecutor:
 
     def submit(self, ticket: int, job: Job) -> None:
         """Queues a job for the next free worker."""
-        self._waiting[ticket] = cloudpickle.dumps(job)
+        self._waiting[ticket] = pickled(job)
         self._dispatch()
 
     def poll(self) -> list[Message | Ended]:

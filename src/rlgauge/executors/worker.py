@@ -13,12 +13,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 
+import cloudpickle
 import psutil
 
 from rlgauge.core.errors import Error
 from rlgauge.core.startup import preload
 from rlgauge.core.text import flush_c_streams
-from rlgauge.executors.protocol import Ended, Message
+from rlgauge.executors.framework_settings import FrameworkSettings
+from rlgauge.executors.protocol import Ended, Job, Message
 from rlgauge.executors.workspace import Workspace
 
 _WATCH_INTERVAL = 0.2
@@ -43,10 +45,15 @@ def serve(connection: Connection, parent: int, modules: Sequence[str]) -> None:
     os._exit(0)
 
 
+def pickled(job: Job) -> bytes:
+    """Returns a job for `run_job`, which first takes on this process's numerical settings."""
+    return cloudpickle.dumps((FrameworkSettings(), job))  # type: ignore[no-any-return]
+
+
 def run_job(ticket: int, pickled_job: bytes, workspace: Workspace) -> Iterator[Message | Ended]:
     """Runs a job away from the driver, turning all that happens into events that can be sent."""
     try:
-        for value in pickle.loads(pickled_job)(workspace):
+        for value in pickle.loads(pickled_job)[1](workspace):
             yield Message(ticket, value)
     except Exception as error:
         # Only our own errors are sure to unpickle.

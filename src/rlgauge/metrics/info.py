@@ -53,6 +53,16 @@ def number(value: Any, what: str) -> float:
     raise InputError(f"{what} is {shorten(shown, 60)}, where one number is needed")
 
 
+def is_success(value: float, key: str) -> bool:
+    """Whether a success flag is set. A fraction is progress on the way there."""
+    if value > 1:
+        raise InputError(
+            f"info[{key!r}] is {value:g}, which is no flag. Name the key of one as `success_key`, "
+            f"or any unused name for none, and measure this with the metric {key}:max"
+        )
+    return value == 1
+
+
 class InfoFold:
     """The built-in metrics of one episode."""
 
@@ -69,7 +79,7 @@ class InfoFold:
         for key in self._success_keys:
             if (flag := read(info, key)) is not None:
                 values.setdefault(SUCCESS, 0.0)
-                if flag > 0:
+                if is_success(flag, key):
                     values[SUCCESS], self._succeeded_at = 1.0, step
                 break
         for metric in self._metrics:

@@ -6,22 +6,36 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from rlgauge.core.errors import InputError
 from rlgauge.core.references import reference
+from rlgauge.core.structures import as_numpy
 from rlgauge.metrics.custom import CustomMetric
-from rlgauge.metrics.info import REDUCERS, SUCCESS, SUCCESS_AT_END, SUCCESS_KEYS, InfoMetric
+from rlgauge.metrics.info import (
+    REDUCERS,
+    SUCCESS,
+    SUCCESS_AT_END,
+    SUCCESS_KEYS,
+    InfoMetric,
+    is_success,
+    look_up,
+    number,
+)
 
 _NAMED = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Measures:
-    """The discount and the metrics."""
+    """The discount, the metrics, and the weights of a reward that is a vector."""
 
     gamma: float = 1.0
     success_keys: tuple[str, ...] = SUCCESS_KEYS
     info: tuple[InfoMetric, ...] = ()
     custom: tuple[CustomMetric, ...] = ()
+    weights: tuple[float, ...] | None = None
 
     @cached_property
     def watched(self) -> frozenset[str]:
@@ -36,7 +50,35 @@ class Measures:
             "gamma": self.gamma,
             "success_keys": list(self.success_keys),
             "metrics": metrics | {m.name: m.code.describe() for m in self.custom},
+            **({"reward_weights": list(self.weights)} if self.weights else {}),
         }
+
+    def objectives(self, reward: Any) -> NDArray[np.float64]:
+        """Returns a reward as a vector, or raises InputError unless the weights are for it."""
+        values = np.ravel(as_numpy(reward))
+        if values.dtype.kind not in "biuf" or not values.size:
+            number(reward, "The reward")
+        if self.weights is None:
+            raise InputError(
+                f"The reward is a vector of {values.size} objectives. Give a weight for each as "
+                f"`reward_weights`, such as `reward_weights={[1] * values.size}` for their sum"
+            )
+        if len(self.weights) != values.size:
+            raise InputError(
+                f"`reward_weights` has {len(self.weights)} numbers, and the reward has "
+                f"{values.size}. Give one for each objective"
+            )
+        return values.astype(np.float64)
+
+    def check(self, step: tuple[Any, ...]) -> None:
+        """Raises InputError if a step shows that no episode of its environment can be measured."""
+        _, reward, _, _, info = step
+        if self.weights or np.size(as_numpy(reward)) > 1:
+            self.objectives(reward)
+        for key in self.success_keys:
+            if isinstance(flag := look_up(info, key), int | float | np.number):
+                is_success(float(flag), key)
+                break
 
 
 def read_measures(gamma: float, given: Any, success_key: str | None) -> Measures:

@@ -4,7 +4,7 @@ from contextlib import closing
 from typing import Any
 
 from rlgauge.core.errors import InputError, suggest
-from rlgauge.core.global_state import one_thread, preserved_random_state
+from rlgauge.core.global_state import one_thread, sole_use_of_globals
 from rlgauge.core.paths import user_path
 from rlgauge.offline import stored
 from rlgauge.offline.estimation import Estimation
@@ -30,7 +30,7 @@ def estimate(log: Any, policy: Any, **options: Any) -> OfflineResults:
         InputError: Something that was given cannot be used.
     """
     suite = OfflineSuite(policies=policy, **options)
-    with preserved_random_state(), one_thread(), closing(open_log(log, suite)) as read:
+    with sole_use_of_globals(), one_thread(), closing(open_log(log, suite)) as read:
         results = Estimation(read, suite).run()
     if suite.out:
         stored.append(user_path(suite.out), stored.Stored(results))

@@ -1,5 +1,6 @@
 """A behaviour policy that is estimated from the log, for one that has no probabilities."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,23 +11,26 @@ from rlgauge.core.errors import InputError
 from rlgauge.core.protocols import Space
 from rlgauge.core.steps import Steps
 from rlgauge.offline.features import MOST_INPUTS, Features, flat
+from rlgauge.offline.logs.log import Log
+from rlgauge.offline.study import is_tabular
 from rlgauge.offline.values import Array, state_ids
 
 #: A regression sees this many steps at most.
 _SAMPLE, _FEATURES, _RIDGE = 50_000, 96, 1.0
 
 
-def estimate_behaviour(shards: Iterable[Steps], space: Space, is_tabular: bool, seed: int) -> Any:
+def estimate_behaviour(log: Log, shards: Iterable[Steps], space: Space, seed: int) -> Any:
     """Returns an object with `log_prob(observations, actions)`, fitted by maximum likelihood."""
-    if is_tabular:
+    if is_tabular(log, space):
         return _Counted(shards)
-    sample = next(iter(shards))
-    inputs, actions = flat(sample.observations)[:_SAMPLE], sample.actions[:_SAMPLE]
-    if inputs.shape[1] > MOST_INPUTS or not isinstance(space, kinds.Discrete | kinds.Box):
+    size = sum(math.prod(extent.shape) for name, extent in log.extents.items() if name != "action")
+    if log.has_text or size > MOST_INPUTS or not isinstance(space, kinds.Discrete | kinds.Box):
         raise InputError(
             "A behaviour policy is estimated only for vector observations, and Discrete or Box "
             "actions. Train one, and give it as `behaviour`."
         )
+    sample = next(iter(shards))
+    inputs, actions = flat(sample.observations)[:_SAMPLE], sample.actions[:_SAMPLE]
     features = Features(inputs, _FEATURES, seed)
     if isinstance(space, kinds.Discrete):
         return _Logistic(features, features(inputs), actions.ravel(), int(space.n))

@@ -24,7 +24,7 @@ from rlgauge.offline.logs.log import Log
 from rlgauge.offline.losses import BUILT_IN, LossSpec
 from rlgauge.offline.results import LogSummary, Loss, OfflineResults
 from rlgauge.offline.spaces import Setting, first_outside, in_spaces
-from rlgauge.offline.study import ROBUST, WEIGHTED, Findings, Study, can_fit, is_tabular
+from rlgauge.offline.study import ROBUST, WEIGHTED, Findings, Study, can_fit
 from rlgauge.offline.sums import Resampling
 from rlgauge.offline.values import Target
 from rlgauge.policies.running.agents import BareAgent
@@ -186,9 +186,7 @@ class Estimation:
         spaces = next(iter(self._subjects.values())).spaces
         assert spaces.action is not None
         shards = (in_spaces(steps, spaces, bool(log.facts.get("module_scale"))) for steps in log)
-        model = estimate_behaviour(
-            shards, spaces.action, is_tabular(log, spaces.action), suite.seed
-        )
+        model = estimate_behaviour(log, shards, spaces.action, suite.seed)
         self._source = "estimated"
         message = (
             "The behaviour probabilities were estimated from the log itself, as if its actions "
@@ -278,7 +276,8 @@ class Estimation:
                 "it needs the policy's whole distribution, and `log_prob` alone does not give that"
             )
         if not (can_fit(log, action) or (method in ROBUST and suite.q is not None)):
-            return "the observations or the actions are too many for the built-in fit, so give `q`"
+            why = "hold text, which is not" if log.has_text else "or the actions are too many"
+            return f"the observations {why} for the built-in fit, so give `q`"
         return None
 
     def _note(self, subject: Subject, opinion: Opinion, weighs: bool) -> None:

@@ -1,5 +1,6 @@
 """The spaces of a log, which it seldom states: from the environment, the policy or the values."""
 
+import string
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +14,7 @@ from rlgauge.core.protocols import Space, Spaces
 from rlgauge.core.steps import Steps
 from rlgauge.environments.ids import find_spec
 from rlgauge.environments.inspection import step_limit
-from rlgauge.environments.task import open_task
+from rlgauge.environments.opening import Wishes, open_task
 from rlgauge.formats.arrays import MAX_SPACE_SIZE
 from rlgauge.offline.logs.log import Extent, Log
 from rlgauge.policies.networks.spaces import outline
@@ -44,7 +45,7 @@ class Setting:
             return cls(
                 spaces[0], spaces[1], stated("limit") or stated("horizon"), stated("horizon")
             )
-        task, probe, _ = open_task(env, kwargs, (), False)
+        task, probe, _ = open_task(env, kwargs, Wishes())
         try:
             limit = step_limit(probe)
             return cls(probe.observation_space, probe.action_space, limit, stated("horizon"))
@@ -83,6 +84,8 @@ class Setting:
 
 def _observations(log: Log, trained: Any) -> Space:
     def space(extent: Extent, like: Any) -> Any:
+        if extent.is_text:
+            return kinds.Text(extent.dtype.itemsize, min_length=0, charset=string.printable)
         if isinstance(like, kinds.Discrete | kinds.MultiDiscrete | kinds.MultiBinary | kinds.Tuple):
             return like
         if like is None and not extent.shape and extent.dtype.kind in "iu" and extent.low >= 0:

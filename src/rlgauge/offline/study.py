@@ -55,7 +55,7 @@ def is_tabular(log: Log, action: Any) -> bool:
 
 def can_fit(log: Log, action: Any) -> bool:
     """Whether there is a model for this log's Q function."""
-    if isinstance(action, kinds.Discrete) and action.start:
+    if log.has_text or (isinstance(action, kinds.Discrete) and action.start):
         return False
     size = sum(math.prod(extent.shape) for extent in log.extents.values())
     count = int(getattr(action, "n", 1)) if isinstance(action, kinds.Discrete) else 1

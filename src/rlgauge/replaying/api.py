@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rlgauge.core.errors import InputError, require
-from rlgauge.core.global_state import preserved_random_state
+from rlgauge.core.global_state import sole_use_of_globals
 from rlgauge.core.paths import user_path
 from rlgauge.core.records import RunWarning
 from rlgauge.core.text import listing
@@ -44,7 +44,7 @@ def replay(run: Results | str | os.PathLike[str], **options: Any) -> Replay:
     (results,) = as_results([run])
     groups = pick(results, settings)
     with ExitStack() as cleanup:
-        cleanup.enter_context(preserved_random_state())
+        cleanup.enter_context(sole_use_of_globals())
         if settings.video:
             for module in ("av", "PIL"):
                 require(module, "'rlgauge[video]'", "A video")
@@ -117,7 +117,8 @@ class _Player:
         if (names := (one.cell.policy, one.cell.condition)) not in self._plans:
             settings = rebuilt(self._manifest, one.cell, self._folder, self._options)
             bare = drawing = make_plan(suite_of(settings))
-            if bare.conditions[0].is_compiled and (self._options.video or self._options.trace):
+            is_watched = self._options.video or self._options.trace
+            if is_watched and not bare.conditions[0].kind.shows_steps:
                 raise InputError(
                     "A JAX environment's steps stay on the device. Leave `video` and `trace` off."
                 )

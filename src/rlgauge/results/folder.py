@@ -6,6 +6,7 @@ the journal are only ever replaced whole, so the folder can be read at any momen
 
 import json
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -34,6 +35,10 @@ from rlgauge.results.rows import (
 MANIFEST, EPISODES, JOURNAL, LOCK = "run.json", "episodes.parquet", "journal.log", ".lock"
 OFFLINE = "offline.jsonl"
 MAX_MANIFEST_BYTES = 256 * MIB
+_DRAFTS = (
+    *(f".{name}.tmp" for name in (MANIFEST, EPISODES, OFFLINE)),
+    *("trajectories/*/.*.parquet.tmp", "snapshots/.step-*.tmp"),
+)
 _CELLS_KEY = b"rlgauge.cells"
 _REMEDY = "Restore it from a copy, or evaluate again into a new folder."
 
@@ -211,6 +216,14 @@ class FolderWriter:
                     f"Another run is writing to {folder}. Wait for it, or give another folder as "
                     "`out`. `rlgauge show` works meanwhile."
                 ) from None
+        self._remove_drafts()
+
+    def _remove_drafts(self) -> None:
+        """A run that was killed as it wrote has left its drafts, which no other writer can own."""
+        for pattern in _DRAFTS:
+            for draft in self.folder.glob(pattern):
+                with suppress(OSError):
+                    shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
 
     @property
     def has_run(self) -> bool:

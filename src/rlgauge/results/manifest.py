@@ -52,6 +52,7 @@ class ConditionRecord(_Record):
     env: str
     recipe: dict[str, Any] = {}
     kwargs: dict[str, Any] = {}
+    registered: dict[str, Any] = {}
     wrappers: list[str] = []
     starts: str | None = None
     root_seed: int | None = None
@@ -62,6 +63,11 @@ class ConditionRecord(_Record):
     info_metrics: dict[str, str] = {}
     reproducibility: Reproducibility
     warnings: list[RunWarning] = []
+
+    @property
+    def has_fresh_starts(self) -> bool:
+        """Whether other seeds would give it other starts."""
+        return not (self.starts or self.identity.get("starts_in_turn"))
 
     @field_validator("identity")
     @classmethod

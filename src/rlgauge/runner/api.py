@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.global_state import preserved_random_state
+from rlgauge.core.global_state import sole_use_of_globals
 from rlgauge.core.paths import user_path
 from rlgauge.results.results import Results
 from rlgauge.runner.plan import make_plan
@@ -72,7 +72,7 @@ def with_suite_file(file: SuiteFile, action: Callable[[Suite], T]) -> T:
     if (folder := str(file.path.parent.resolve())) not in sys.path:
         sys.path.append(folder)
     try:
-        with preserved_random_state():
+        with sole_use_of_globals():
             suite = file.read(check=make_plan)
         return action(suite)
     except SettingsError as error:

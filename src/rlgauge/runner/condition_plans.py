@@ -2,8 +2,8 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,26 +16,26 @@ from rlgauge.core.parcel import Parcel
 from rlgauge.core.protocols import Env
 from rlgauge.core.records import RunWarning
 from rlgauge.core.references import spell_arguments
-from rlgauge.core.text import listing
 from rlgauge.engines.condition import Condition, first_limit
-from rlgauge.environments.compiled import backend
-from rlgauge.environments.ids import find_spec
-from rlgauge.environments.inspection import step_limit
+from rlgauge.environments.habits import Habits
+from rlgauge.environments.inspection import registered_as, step_limit
+from rlgauge.environments.kinds import Kind
 from rlgauge.environments.legacy import layers
+from rlgauge.environments.opening import Wishes, open_task
+from rlgauge.environments.probes.probe import Probe
 from rlgauge.environments.sources import Created, find_source
-from rlgauge.environments.task import Task, open_task
-from rlgauge.environments.vectors.pools import Pool
+from rlgauge.environments.task import Task
 from rlgauge.metrics.measures import Measures
 from rlgauge.policies.protocol import TrainingEnv
 from rlgauge.results.manifest import ConditionRecord
+from rlgauge.runner.pairing import OwnEnv
+from rlgauge.runner.probing import Prober
 from rlgauge.runner.recipes import condition_recipe
 from rlgauge.runner.recording import recording_facts
 from rlgauge.suite.expansion import GridPoint
 from rlgauge.suite.fields import Location
 from rlgauge.suite.specs import ConditionSpec, Suite
 from rlgauge.suite.starts import Starts, read_starts, seeded_starts
-
-_JAX_PACKAGES = ["jaxlib", "gymnax", "brax", "mujoco-mjx", "playground"]
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,9 @@ class ConditionPlan:
     modules: list[str]
 
     @property
-    def is_compiled(self) -> bool:
-        """Whether it is for the JAX engine."""
-        return self.condition.task.kind == "jax"
+    def kind(self) -> Kind:
+        """What its environment can do."""
+        return self.condition.task.kind
 
 
 class ConditionPlanner:
@@ -72,111 +72,131 @@ class ConditionPlanner:
     Args:
         suite: The suite.
         measures: What is measured on all of them.
-        trained_on: What the checkpoints name, for conditions that name no environment.
-        time_limit: The one that all of those were trained under, if there is such.
+        trained_on: What the checkpoints name.
+        prober: Tries out the environments that our tests do not vouch for.
     """
 
     def __init__(
-        self,
-        suite: Suite,
-        measures: Measures,
-        trained_on: Sequence[TrainingEnv],
-        time_limit: int | None,
+        self, suite: Suite, measures: Measures, trained_on: Sequence[TrainingEnv], prober: Prober
     ) -> None:
-        self._time_limit = time_limit
-        self._suite = suite
-        self._measures = measures
-        self._trained_on = trained_on
+        self._suite, self._measures = suite, measures
+        self._trained_on, self._prober = trained_on, prober
         self._starts = functools.cache(self._read_starts)  # A grid's conditions share theirs.
         self._identifier = Identifier()
         self._starts_by_hash: dict[str, Starts] = {}
 
     @contextmanager
     def plan(
-        self, point: GridPoint, entry: ConditionSpec, location: Location
+        self, point: GridPoint, entry: ConditionSpec, location: Location, own: OwnEnv | None
     ) -> Iterator[tuple[ConditionPlan, Env]]:
-        """Yields a condition, and an instance of its environment to try policies against."""
-        spec, measures = point.spec, self._measures
-        starts, warnings = self._starts(spec.starts, spec.episodes)
-        given, kwargs = spec.env, spec.kwargs
-        if given is None:
-            named = _common_env(self._trained_on)
-            spec = spec.model_copy(update={"max_steps": spec.max_steps or self._time_limit})
-            given, kwargs = named.id, {**named.kwargs, **kwargs}
-            if named.creator:
-                given = Created(named.creator, named.id, sha256=named.sha256)
-        elif isinstance(given, str):  # Naming the file that registers it does not drop its config.
-            same = [env for env in self._trained_on if given.endswith(f".py:{env.id}")]
-            kwargs = (
-                {**_common_env(same).kwargs, **kwargs} if same and _is_created(given) else kwargs
-            )
-        reuse = self._suite.reuse_envs
-        named_env = None if isinstance(given, Created) else given  # The checkpoint brings that.
-        task, probe, noted = open_task(given, kwargs, spec.wrappers or (), reuse, spec.perturb)
-        try:
-            if task.kind == "jax":
-                _require_compilable(self._suite, spec, starts)
-                task = replace(task, slots=self._suite.batch_width or task.slots)
-            max_steps, own_limit = spec.max_steps, step_limit(probe)
-            if max_steps and own_limit and max_steps > own_limit:
-                noted.append(_limit_stands(task.source.name, own_limit, max_steps))
-            identity: dict[str, Any] = {
-                "env": task.source.describe(),
-                "wrappers": [wrapper.describe() for wrapper in task.wrappers],
-                "perturb": plain(spec.perturb.changes()),
-                "reset_options": plain(spec.reset_options),
-                "max_steps": max_steps,
-                "slots": task.slots,
-                "backend": backend() if task.kind == "jax" else None,
-                "record": self._suite.record or None,
-                "reuse_envs": task.lifetime == "reused" or None,
-                **measures.describe(),
-            }
-            key = self._identify(identity, spec, task, starts)
-            record = ConditionRecord(
-                hash=key,
-                identity=identity,
-                env=task.source.name,
-                recipe=condition_recipe(spec, named_env, kwargs, self._suite, measures),
-                kwargs=plain(kwargs),
-                wrappers=list(map(str, task.wrappers)),
-                starts=str(spec.starts.resolve()) if spec.starts else None,
-                root_seed=starts.root,
-                starts_hash="" if starts.root is not None and not spec.starts else starts.digest(),
-                gamma=measures.gamma,
-                step_limit=first_limit(max_steps, own_limit),
-                default_cap=not (max_steps or own_limit),
-                info_metrics={metric.name: metric.reducer for metric in measures.info},
-                reproducibility=task.reproducibility,
-                warnings=warnings + noted,
-            )
-            cut = record.step_limit if record.default_cap else max_steps
-            limit = None if record.default_cap else record.step_limit
-            facts = recording_facts(task, task.view(probe), limit) if self._suite.record else None
-            condition = Condition(
-                key, task, cut, measures, spec.reset_options, facts and facts | {"limit": own_limit}
-            )
-            modules = [type(layer).__module__ for layer in layers(probe)]
-            modules += [task.source.name.partition(":")[0]] * isinstance(probe, Pool)
-            modules += _JAX_PACKAGES if task.kind == "jax" else []
-            names = _names(point, entry, task)
-            parcel = Parcel(condition)
-            yield ConditionPlan(location, names, condition, parcel, record, starts, modules), probe
-        finally:
-            task.close(probe)
+        """Yields a condition, and an instance of its environment to try policies against.
 
-    def _read_starts(
-        self, table: Path | None, count: int | None
-    ) -> tuple[Starts, list[RunWarning]]:
+        Args:
+            point: The condition, with the run's defaults.
+            entry: What the suite says of it.
+            location: Where.
+            own: The environment of some policies, if the entry names none.
+        """
+        spec, suite = self._with_env(point.spec, own), self._suite
+        starts = self._starts(spec.starts, spec.episodes)
+        wishes = Wishes(spec.wrappers or (), suite.reuse_envs, spec.perturb, suite.batch_width)
+        key = location, point.label, own and own.key
+        habits = functools.partial(self._habits, key, spec, starts)
+        task, env, warnings = open_task(spec.env, spec.kwargs, wishes, habits)
+        try:
+            _require_abilities(task.kind, suite, spec, starts)
+            own_limit = step_limit(env)
+            if spec.max_steps and own_limit and spec.max_steps > own_limit:
+                warnings.append(_limit_stands(task.source.name, own_limit, spec.max_steps))
+            record = self._record(spec, task, env, starts, own_limit, warnings)
+            cut = record.step_limit if record.default_cap else spec.max_steps
+            limit = None if record.default_cap else record.step_limit
+            facts = recording_facts(task, task.view(env), limit) if suite.record else None
+            facts = facts and facts | {"limit": own_limit}
+            condition = Condition(record.hash, task, cut, self._measures, spec.reset_options, facts)
+            modules = [type(layer).__module__ for layer in layers(env)]
+            modules += task.kind.packages(env)
+            names, parcel = _names(point, entry, task, own), Parcel(condition)
+            yield ConditionPlan(location, names, condition, parcel, record, starts, modules), env
+        finally:
+            task.close(env)
+
+    def _with_env(self, spec: ConditionSpec, own: OwnEnv | None) -> ConditionSpec:
+        """Adds what a checkpoint says about its environment."""
+        if own:
+            env = own.env
+            given = Created(env.creator, env.id, sha256=env.sha256) if env.creator else env.id
+            settings = {"env": given, "max_steps": spec.max_steps or own.max_steps}
+            return spec.model_copy(update=settings | {"kwargs": {**env.kwargs, **spec.kwargs}})
+        # Naming the file that registers it does not drop its config.
+        same = [env for env in self._trained_on if str(spec.env).endswith(f".py:{env.id}")]
+        if not (same and isinstance(find_source(spec.env, {})[0], Created)):
+            return spec
+        if any(env.kwargs != same[0].kwargs for env in same):
+            raise InputError(
+                f"The policies were trained on {same[0].id} with different configs. Evaluate them "
+                "separately."
+            )
+        return spec.model_copy(update={"kwargs": {**same[0].kwargs, **spec.kwargs}})
+
+    def _habits(self, key: Hashable, spec: ConditionSpec, starts: Starts, task: Task) -> Habits:
+        own_options, checks = starts.options_at(np.arange(1))[0], [self._measures.check]
+        probe = Probe(task, spec.reset_options, own_options, checks)
+        if not task.is_vouched_for:
+            return self._prober(key, probe)
+        return self._prober(key, replace(probe, steps=0)) if spec.reset_options else task.habits
+
+    def _record(
+        self,
+        spec: ConditionSpec,
+        task: Task,
+        env: Env,
+        starts: Starts,
+        own_limit: int | None,
+        warnings: list[RunWarning],
+    ) -> ConditionRecord:
+        suite, measures = self._suite, self._measures
+        identity: dict[str, Any] = {
+            "env": task.source.describe(),
+            "wrappers": [wrapper.describe() for wrapper in task.wrappers],
+            "perturb": plain(spec.perturb.changes()),
+            "reset_options": plain(spec.reset_options),
+            "max_steps": spec.max_steps,
+            "slots": task.slots,
+            "backend": task.kind.backend(),
+            "record": suite.record or None,
+            "reuse_envs": task.lifetime == "reused" or None,
+            **({"starts_in_turn": True} if task.habits.starts_in_turn else {}),
+            **measures.describe(),
+        }
+        named = None if isinstance(spec.env, Created) else spec.env  # The checkpoint brings that.
+        return ConditionRecord(
+            hash=self._identify(identity, spec, task, starts),
+            identity=identity,
+            env=task.source.name,
+            recipe=condition_recipe(spec, named, spec.kwargs, suite, measures),
+            kwargs=plain(spec.kwargs),
+            registered=registered_as(env) if task.origin else {},
+            wrappers=list(map(str, task.wrappers)),
+            starts=str(spec.starts) if spec.starts else None,
+            root_seed=starts.root,
+            starts_hash="" if starts.root is not None and not spec.starts else starts.digest(),
+            gamma=measures.gamma,
+            step_limit=first_limit(spec.max_steps, own_limit),
+            default_cap=not (spec.max_steps or own_limit),
+            info_metrics={metric.name: metric.reducer for metric in measures.info},
+            reproducibility=task.reproducibility,
+            warnings=warnings,
+        )
+
+    def _read_starts(self, table: Path | None, count: int | None) -> Starts:
         suite = self._suite
         starts = (
             read_starts(table, suite.seed).first(count) if table else seeded_starts(suite, count)
         )
-        if starts.root is not None:
-            return starts, []
-        pairs = zip(starts.seeds.tolist(), starts.options_at(np.arange(len(starts))), strict=True)
-        repeated = [seed for (seed, _), times in Counter(pairs).items() if times > 1]
-        return starts, list(map(_repeated_seed, repeated[:1]))
+        if starts.root is None:
+            _require_distinct(starts)
+        return starts
 
     def _identify(
         self, identity: dict[str, Any], spec: ConditionSpec, task: Task, starts: Starts
@@ -200,65 +220,47 @@ class ConditionPlanner:
         return key
 
 
-def _require_compilable(suite: Suite, spec: ConditionSpec, starts: Starts) -> None:
-    if suite.record:
+def _require_abilities(kind: Kind, suite: Suite, spec: ConditionSpec, starts: Starts) -> None:
+    if suite.record and not kind.shows_steps:
         raise InputError("A JAX environment's steps stay on the device. Leave `record` off.")
-    if spec.reset_options or (spec.starts and any(starts.options_at(np.arange(len(starts))))):
+    has_options = spec.reset_options or (starts.options is not None and any(starts.options))
+    if has_options and not kind.takes_wrappers:
         raise InputError(
             "A JAX environment's `reset` takes no options. Set its parameters in `env_kwargs`."
         )
+    if suite.reward_weights and not kind.takes_weights:
+        raise InputError(
+            "`reward_weights` needs a Python environment with one agent. Weigh the objectives in "
+            "this one's `step`."
+        )
 
 
-def _names(point: GridPoint, entry: ConditionSpec, task: Task) -> list[str]:
+def _require_distinct(starts: Starts) -> None:
+    pairs = zip(starts.seeds.tolist(), starts.options_at(np.arange(len(starts))), strict=True)
+    for (seed, _), times in Counter(pairs).items():
+        if times > 1:
+            raise InputError(
+                f"The seed {seed} is given {times:,} times. Episodes with one start are copies of "
+                "each other, and would make the interval too narrow. Give distinct seeds."
+            )
+
+
+def _names(point: GridPoint, entry: ConditionSpec, task: Task, own: OwnEnv | None) -> list[str]:
     """Returns a condition's possible names, each of which says more than the one before."""
     name = f"{entry.name or task.source.name} {point.label}".strip()
     if entry.name:
-        return [name]
+        return [name, f"{name} {task.source.name}"] if own else [name]
     changes = entry.perturb.changes()
     changes |= changes.pop("set", {}) | {f"{k}*": v for k, v in changes.pop("scale", {}).items()}
+    kwargs = {**own.env.kwargs, **entry.kwargs} if own else entry.kwargs
+    max_steps = entry.max_steps or (own and own.max_steps)
     details = [
-        spell_arguments(entry.kwargs | entry.reset_options | changes),
+        spell_arguments(kwargs | entry.reset_options | changes),
         *(wrapper.name for wrapper in task.wrappers if entry.wrappers),
         entry.starts and entry.starts.stem,
-        entry.max_steps and f"max_steps={entry.max_steps}",
+        max_steps and f"max_steps={max_steps}",
     ]
     return [name, " ".join(map(str, filter(None, [name, *details])))]
-
-
-def _repeated_seed(seed: int) -> RunWarning:
-    return RunWarning(
-        "repeated-seeds",
-        f"The seed {seed} is given more than once. Episodes with one start are copies of each "
-        "other, and make the interval too narrow. Give distinct seeds.",
-    )
-
-
-def _common_env(trained_on: Sequence[TrainingEnv]) -> TrainingEnv:
-    if not trained_on:
-        raise InputError(
-            "Name the environment (`env`), such as CartPole-v1. It can be left out only for a "
-            "checkpoint with the RL Zoo's args.yml beside it, or one of RLlib's."
-        )
-    distinct = {
-        f"{_current_id(env)} {spell_arguments(env.kwargs)}".strip(): env for env in trained_on
-    }
-    if len(distinct) > 1:
-        raise InputError(
-            f"The policies were trained on different environments: {listing(list(distinct))}. "
-            "Name the one to evaluate on (`env`), or evaluate them separately."
-        )
-    return trained_on[0]
-
-
-def _current_id(env: TrainingEnv) -> str:
-    with suppress(InputError):
-        return find_spec(env.id)[0].id
-    return env.id
-
-
-def _is_created(given: str) -> bool:
-    """Whether a name is one that RLlib's `register_env` gave."""
-    return isinstance(find_source(given, {})[0], Created)
 
 
 def _limit_stands(name: str, own_limit: int, max_steps: int) -> RunWarning:

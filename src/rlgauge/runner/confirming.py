@@ -22,7 +22,7 @@ def fresh_count(plan: Plan) -> int:
     if plan.options.confirm is not None:
         return plan.options.confirm
     is_wanted = plan.options.race and len(plan.policies) > 2
-    can = not any(condition.record.starts for condition in plan.conditions)
+    can = all(condition.record.has_fresh_starts for condition in plan.conditions)
     return min(ENOUGH_EPISODES, plan.options.episode_count) if is_wanted and can else 0
 
 

@@ -27,10 +27,17 @@ def check_decisions(options: Options, manifest: Manifest) -> None:
             f"`precision` first looks after {ENOUGH_EPISODES} episodes, and `episodes`, its cap, "
             f"is {cap}. Raise that, as to 10000."
         )
-    if options.confirm and any(condition.starts for condition in conditions):
+    if options.confirm and not all(condition.has_fresh_starts for condition in conditions):
         raise InputError(
-            "A table of starts has no fresh ones to `confirm` on. Leave that out: `rlgauge "
-            "compare` scores the best policy on held-out episodes."
+            "A table of starts, or an environment whose starts go in turn, has no fresh ones to "
+            "`confirm` on. Leave that out: `rlgauge compare` scores the best policy on held-out "
+            "episodes."
+        )
+    is_matrix = len(manifest.cells) == len(manifest.policies) * len(conditions)
+    if (options.race or options.confirm) and not is_matrix:
+        raise InputError(
+            "These policies each have their own environment, so none can be called the best. Leave "
+            "`race` and `confirm` out, and use `rlgauge aggregate`."
         )
     if (options.confirm or 0) * len(conditions) > MAX_EPISODES:
         raise InputError(f"`confirm` asks for more than {MAX_EPISODES:,} episodes. Ask for fewer.")

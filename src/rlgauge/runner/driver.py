@@ -12,7 +12,7 @@ from rlgauge.core.records import Episode, Failure, Report, Row, RunWarning
 from rlgauge.core.text import counted, listing, shorten
 from rlgauge.engines.width import MAX_AUTO_LANES
 from rlgauge.executors.protocol import Ended, Executor, Message
-from rlgauge.runner.job import CompiledJob, RolloutJob
+from rlgauge.runner.job import JOBS, RolloutJob
 from rlgauge.runner.plan import Cell, Plan
 from rlgauge.runner.recording import annotation_of
 from rlgauge.runner.scheduler import Assignment, Scheduler
@@ -99,14 +99,11 @@ class Driver:
             warnings.append(RunWarning("stopped-early", message))
         return warnings
 
-    def _job(self, assignment: Assignment) -> RolloutJob | CompiledJob:
+    def _job(self, assignment: Assignment) -> RolloutJob:
         cell = next(iter(assignment.cells.values()))
         policy = self.plan.policies[cell.policy]
         conditions = {position: self.plan.conditions[position] for position in assignment.cells}
-        if (first := conditions[cell.condition]).is_compiled:
-            episodes = list(assignment.episodes)
-            return CompiledJob(cell.key, cell.agent, first.parcel, episodes, assignment.traceable)
-        return RolloutJob(
+        return JOBS[conditions[cell.condition].kind.engine](
             key=(cell.key.policy, cell.spaces_key),
             agent=cell.agent,
             spaces=cell.spaces,

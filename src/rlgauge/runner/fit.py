@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Hashable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium
@@ -10,6 +11,7 @@ import numpy as np
 
 from rlgauge.core.agents import Agent, FitContext, Fitted, Sampler
 from rlgauge.core.errors import InputError, describe
+from rlgauge.core.global_state import preserved_random_state
 from rlgauge.core.parcel import Parcel
 from rlgauge.core.protocols import Env, Spaces
 from rlgauge.core.records import RunWarning
@@ -17,9 +19,11 @@ from rlgauge.core.references import spell_arguments
 from rlgauge.core.structures import spaces_key
 from rlgauge.engines.lineups import Lineup
 from rlgauge.engines.sampling import Samples, sample_episodes
-from rlgauge.environments.compiled import CompiledEnv
 from rlgauge.environments.inspection import every_layer, protocol_of
+from rlgauge.environments.steps import spaces_of
+from rlgauge.environments.task import Task
 from rlgauge.runner.condition_plans import ConditionPlan
+from rlgauge.runner.job import JOBS
 from rlgauge.runner.policy_plans import PolicyPlan
 from rlgauge.runner.recording import require_recordable
 
@@ -47,17 +51,35 @@ class Fit:
     seats: dict[str, str]
 
 
-def try_fit(policy: PolicyPlan, condition: ConditionPlan, probe: Env) -> Fit:
+def try_fit(policy: PolicyPlan, condition: ConditionPlan, instance: Env) -> Fit:
     """Puts an instance behind a policy's adapter, and asks the policy about the result.
 
     Raises:
         InputError: It cannot act in them. The message does not name the policy.
     """
+    try:
+        return _fit(policy, condition, instance)
+    except InputError:
+        # The user's own instance is not probed, since each reset uses up one of its starts.
+        task = condition.condition.task
+        if not (task.is_borrowed and _spaces_change_at_reset(task, instance)):
+            raise
+    return _fit(policy, condition, task.make())
+
+
+def _spaces_change_at_reset(task: Task, instance: Env) -> bool:
+    before = spaces_key(spaces_of(task.source.make()))
+    with suppress(Exception), preserved_random_state(), task.kind.single(instance) as env:
+        env.reset(seed=0)
+    return spaces_key(spaces_of(task.source.make())) != before
+
+
+def _fit(policy: PolicyPlan, condition: ConditionPlan, instance: Env) -> Fit:
     task, agent = condition.condition.task, policy.loaded.agent
-    env = probe
+    env = instance
     try:
         # It might change the instance that others are tried on.
-        if policy.loaded.foreign_adapter and task.kind == "single":
+        if policy.loaded.foreign_adapter and task.can_be_remade:
             env = task.make()
         adapted = agent.adapt(gymnasium.Wrapper(task.view(env)))
         protocol = protocol_of(adapted, env)
@@ -71,22 +93,20 @@ def try_fit(policy: PolicyPlan, condition: ConditionPlan, probe: Env) -> Fit:
             f"Its wrappers raised {describe(error)}\nCheck them and their arguments."
         ) from error
     finally:
-        if env is not probe:
+        if env is not instance:
             task.close(env)
-    layers = every_layer(probe) + (every_layer(task.view(probe)) if task.kind == "vector" else [])
-    key = spaces_key(spaces), tuple(type(layer).__name__ for layer in layers), task.kind
+    layers = every_layer(instance) + (
+        every_layer(task.view(instance)) if task.kind.has_slots else []
+    )
+    key = spaces_key(spaces), tuple(type(layer).__name__ for layer in layers), task.kind.engine
     if key not in policy.fitted:
-        is_compiled = condition.is_compiled
-        sampler = None if is_compiled else _sampler(agent, condition, spaces)
-        fitted = agent.fit(FitContext(spaces, sampler, layers, has_exact_spaces=not is_compiled))
+        sampler = _sampler(agent, condition, spaces, instance) if task.kind.shows_steps else None
+        fitted = agent.fit(FitContext(spaces, sampler, layers, task.kind.shows_steps))
         policy.fitted[key] = fitted, Parcel(fitted.agent)
     fitted, parcel = policy.fitted[key]
     agent, doubts = fitted.agent, list(fitted.doubts)
     _require_time_limit(policy.loaded.max_steps, condition)
-    if isinstance(probe, CompiledEnv):
-        from rlgauge.engines.jax.chunks import CompiledRollout
-
-        CompiledRollout(agent, condition.condition, probe)
+    JOBS[task.kind.engine].try_out(agent, condition.condition, instance)
     trained_with = policy.loaded.env.kwargs if policy.loaded.env else {}
     if lacking := {k: v for k, v in trained_with.items() if k not in condition.record.kwargs}:
         clause = f"it was trained with the constructor arguments {spell_arguments(lacking)}"
@@ -95,16 +115,20 @@ def try_fit(policy: PolicyPlan, condition: ConditionPlan, probe: Env) -> Fit:
         require_recordable(policy.loaded, fitted, facts)
     seats = {}
     if isinstance(agent, Lineup):
-        names = list(policy.record.members)
-        seats = {str(a): names[at] for a, at in agent.assign(list(probe.action_space)).items()}  # type: ignore[call-overload]
+        names, agents = list(policy.record.members), task.kind.agents(instance) or []
+        seats = {str(seat): names[at] for seat, at in agent.assign(agents).items()}
     return Fit(spaces, key, fitted, parcel, doubts, protocol, seats)
 
 
-def _sampler(agent: Agent, condition: ConditionPlan, spaces: Spaces) -> Sampler:
+def _sampler(agent: Agent, plan: ConditionPlan, spaces: Spaces, env: Env) -> Sampler:
+    condition = plan.condition
+    if condition.task.habits.is_exclusive:
+        condition = replace(condition, task=condition.task.on_instance(env))
+
     @functools.cache
     def of_all_seats(count: int, steps: int) -> Samples:
-        options = condition.starts.options_at(np.arange(count) % len(condition.starts))
-        return sample_episodes(agent, condition.condition, spaces, options, steps)
+        options = plan.starts.options_at(np.arange(count) % len(plan.starts))
+        return sample_episodes(agent, condition, spaces, options, steps)
 
     return lambda count, steps, seat: of_all_seats(count, steps).get(seat, [])
 

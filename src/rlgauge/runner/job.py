@@ -10,7 +10,7 @@ from rlgauge.core.agents import Agent
 from rlgauge.core.errors import InputError, describe
 from rlgauge.core.parcel import Parcel
 from rlgauge.core.protocols import Policy, Spaces
-from rlgauge.core.records import CellKey, Episode, Report, Row
+from rlgauge.core.records import Episode, Report, Row
 from rlgauge.engines.condition import Condition
 from rlgauge.engines.instances import Instances
 from rlgauge.engines.isolation import run_episodes
@@ -42,6 +42,10 @@ class RolloutJob:
     retry: bool
     traceable: bool
     annotation: tuple[bool, Any] | None = None
+
+    @staticmethod
+    def try_out(agent: Agent, condition: Condition, env: Any) -> None:
+        """Raises InputError if such a job could not start. Fitting has shown that this one can."""
 
     def __call__(self, workspace: Workspace) -> Iterator[Report]:
         """Runs the episodes. The first report says only that loading is over."""
@@ -86,30 +90,36 @@ class RolloutJob:
         return agent, agent.build(self.spaces)
 
 
-@dataclass(frozen=True)
-class CompiledJob:
-    """Some episodes of one policy on one JAX environment. If `traceable`, one at a time."""
+class CompiledJob(RolloutJob):
+    """The same on one JAX environment. If `traceable`, its episodes run one at a time."""
 
-    key: CellKey
-    agent: Parcel[Agent]
-    condition: Parcel[Condition]
-    episodes: list[Episode]
-    traceable: bool
+    @staticmethod
+    def try_out(agent: Agent, condition: Condition, env: Any) -> None:
+        """Traces the policy and the environment together."""
+        from rlgauge.engines.jax.chunks import CompiledRollout
+
+        CompiledRollout(agent, condition, env)
 
     def __call__(self, workspace: Workspace) -> Iterator[Report]:
         """Runs the episodes. The first report says only that compiling is over."""
         from rlgauge.engines.jax.chunks import CompiledRollout
 
+        ((key, parcel),) = self.conditions.values()
+
         def make() -> tuple[Condition, Any]:
-            return (condition := self.condition.open()), condition.task.source.make()
+            return (condition := parcel.open()), condition.task.source.make()
 
         def prepare() -> CompiledRollout:
-            agent = workspace.get("agents", self.key.policy, self.agent.open, KEPT_POLICIES)
-            made = workspace.get("compiled", self.key.condition, make, KEPT_CONDITIONS)
+            agent = workspace.get("agents", self.key, self.agent.open, KEPT_POLICIES)
+            made = workspace.get("compiled", key, make, KEPT_CONDITIONS)
             (rollout := CompiledRollout(agent, *made)).compile()
             return rollout
 
-        rollout = workspace.get("rollouts", self.key, prepare, keep=1)
+        rollout = workspace.get("rollouts", (self.key, key), prepare, keep=1)
         yield Report([], 0)
         for some in [[episode] for episode in self.episodes] if self.traceable else [self.episodes]:
             yield from rollout.run(some)
+
+
+#: By the engine that a kind of environment declares.
+JOBS = {"lanes": RolloutJob, "waves": RolloutJob, "compiled": CompiledJob}

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rlgauge.core.records import CellKey, Row, RunWarning
+from rlgauge.executors.protocol import Executor
 from rlgauge.results import trajectories
 from rlgauge.results.estimates import Winner, estimate
 from rlgauge.results.folder import FolderWriter, holds_run, read_folder
@@ -18,8 +19,8 @@ from rlgauge.results.rows import RowStore, columns_of, is_null, numbers
 from rlgauge.results.summary import reported
 from rlgauge.results.text import spelled_estimate
 from rlgauge.runner.plan import Cell, Plan
-from rlgauge.runner.rerunning import misread_policies
 from rlgauge.runner.resume import resume
+from rlgauge.runner.verifying import stale_cells
 
 
 def standing(table: pa.Table, wanted: range) -> tuple[NDArray[np.int64], int]:
@@ -44,7 +45,6 @@ class Ledger:
         self.manifest: Manifest | None = None
         self.has_grown = False
         self._recorded: list[Cell] = []
-        self._misread: frozenset[str] = frozenset()
         try:
             if folder and holds_run(folder):
                 self.manifest, self._store = read_folder(folder)
@@ -57,18 +57,18 @@ class Ledger:
         if self.manifest and self._writer and not plan.options.replace:
             resume(self.manifest, self._store.copy(), plan, self._writer.folder)
 
-    def verify(self, plan: Plan) -> None:
-        """Runs stored episodes again where a policy may be read otherwise than it was for them."""
-        if self.manifest:
-            self._misread = misread_policies(self.manifest, self._store, plan)
+    def begin(self, plan: Plan, executor: Executor) -> None:
+        """Adds a plan to what it holds. The methods below are about the latest plan.
 
-    def begin(self, plan: Plan) -> None:
-        """Adds a plan to what it holds. The methods below are about the latest plan."""
+        Raises:
+            InputError: The plan cannot go on with the stored rows, and `replace` is not set.
+        """
         manifest, writer = plan.manifest, self._writer
         if self.manifest:
-            resumption = resume(
-                self.manifest, self._store, plan, writer.folder if writer else Path(), self._misread
-            )
+            self.check(plan)
+            stale = stale_cells(self.manifest, self._store, plan, executor)
+            folder = writer.folder if writer else Path()
+            resumption = resume(self.manifest, self._store, plan, folder, stale)
             manifest = resumption.manifest
             # First, so that a crash cannot leave old rows under new seeds.
             if writer and resumption.discarded:

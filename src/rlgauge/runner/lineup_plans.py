@@ -129,4 +129,5 @@ def _plan(
         env=first.loaded.env if is_alone else None,
     )
     names = [name] if name else [" vs ".join(labels), record.source]
-    return PolicyPlan(first.location, names, names, loaded, record)
+    label = first.env_label if is_alone else None
+    return PolicyPlan(first.location, names, names, loaded, record, env_label=label)

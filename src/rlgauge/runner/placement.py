@@ -29,18 +29,48 @@ def started_early(options: Options) -> Iterator[Executor | None]:
         yield executor
 
 
-def open_executor(plan: "Plan", early: Executor | None = None) -> Executor:
-    """Checks that the plan can run where it is asked to, and takes over any `early` workers."""
-    options = plan.options
-    could_stay = options.workers == "auto" and options.timeout is None
-    # JAX spreads its own work over the devices, and each worker would compile again.
-    stays = plan.borrows_env or all(condition.is_compiled for condition in plan.conditions)
-    if options.executor != "ray" and (options.workers == 0 or (stays and could_stay)):
-        if early:
-            early.close()
-        return executor_for(options.model_copy(update={"workers": 0}))
-    require_portable(plan)
-    return early or executor_for(options, silence_for(options))
+class Workers:
+    """The workers of a run. They start when they are first needed, which may be for a probe.
+
+    Args:
+        options: The run's.
+        early: Those that `started_early` has started.
+    """
+
+    def __init__(self, options: Options, early: Executor | None = None) -> None:
+        self.options, self._executor = options, early
+
+    @property
+    def are_wanted(self) -> bool:
+        """Whether the options ask for any."""
+        return self.options.executor == "ray" or self.options.workers != 0
+
+    def open(self) -> Executor:
+        """Returns their executor."""
+        self._executor = self._executor or executor_for(self.options, silence_for(self.options))
+        return self._executor
+
+    def are_used_by(self, plan: "Plan") -> bool:
+        """Whether a plan is to run in them. Under `auto`, some stay in the calling process."""
+        options = self.options
+        could_stay = options.workers == "auto" and not options.timeout and options.executor != "ray"
+        tasks = [condition.condition.task for condition in plan.conditions]
+        # These use all the devices by themselves, and each worker would build or compile again.
+        is_whole = all(task.kind.spreads_itself or task.is_one_simulator for task in tasks)
+        return self.are_wanted and not (could_stay and (plan.borrows_env or is_whole))
+
+    def executor_for(self, plan: "Plan") -> Executor:
+        """Checks that a plan can run where it is asked to, and returns that executor."""
+        if self.are_used_by(plan):
+            require_portable(plan)
+            return self.open()
+        self.close()
+        return executor_for(self.options.model_copy(update={"workers": 0}))
+
+    def close(self) -> None:
+        """Ends any that were started."""
+        if self._executor:
+            self._executor.close()
 
 
 def silence_for(options: Options) -> float | None:

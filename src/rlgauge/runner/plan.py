@@ -1,5 +1,6 @@
 """From a suite to a plan. Every fault is found here, before any episode runs or file is written."""
 
+import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,8 +12,8 @@ from rlgauge.core.parcel import Parcel
 from rlgauge.core.protocols import Env, Spaces
 from rlgauge.core.records import CellKey, RunWarning
 from rlgauge.core.text import listing
-from rlgauge.environments.games import Game
-from rlgauge.metrics.measures import read_measures
+from rlgauge.environments.kinds import kind_of
+from rlgauge.metrics.measures import Measures, read_measures
 from rlgauge.policies.sources import find_policies
 from rlgauge.results.manifest import CellRecord, Manifest
 from rlgauge.runner.condition_plans import ConditionPlan, ConditionPlanner
@@ -20,6 +21,7 @@ from rlgauge.runner.deciding import check_decisions
 from rlgauge.runner.fit import Fit, try_fit
 from rlgauge.runner.lineup_plans import Seating, line_up, members_of
 from rlgauge.runner.names import distinct_names
+from rlgauge.runner.pairing import OwnEnv, distinct_envs, is_labelled_for, own_env
 from rlgauge.runner.policy_plans import (
     PolicyPlan,
     fitted_record,
@@ -27,6 +29,7 @@ from rlgauge.runner.policy_plans import (
     require_clear_preprocessing,
     unused_options,
 )
+from rlgauge.runner.probing import Prober
 from rlgauge.runner.recording import recording_doubts
 from rlgauge.runner.software import machine, package_versions
 from rlgauge.suite import expansion
@@ -79,7 +82,7 @@ class Plan:
     @property
     def borrows_env(self) -> bool:
         """Whether a condition is an instance of the user's, which ties the run to this process."""
-        return any(plan.condition.task.lifetime == "borrowed" for plan in self.conditions)
+        return any(plan.condition.task.is_borrowed for plan in self.conditions)
 
 
 class _Faults(list[Fault]):
@@ -112,9 +115,8 @@ class _Roster:
         self.names: list[str] = []
 
     def meet(self, env: Env) -> None:
-        is_game = isinstance(env, Game)
+        is_game = (agents := kind_of(env).agents(env)) is not None
         if self._is_for_games is None:
-            agents = list(env.action_space) if is_game else None  # type: ignore[call-overload]
             self.policies = line_up(self.seatings, agents, self._suite)
             self.names, self._is_for_games = (
                 _names(self.policies, "policies", self._faults),
@@ -124,22 +126,35 @@ class _Roster:
         elif is_game != self._is_for_games:
             raise InputError("Games and single-agent environments cannot share a suite. Split it.")
 
+    def rows_for(self, own: OwnEnv | None, names: list[str]) -> list[tuple[int, PolicyPlan]]:
+        """Returns the policies that meet a condition, which is the `own` of some or has `names`."""
+
+        def meets(policy: PolicyPlan) -> bool:
+            if own:
+                return (its_own := own_env(policy.loaded)) is None or its_own.key == own.key
+            return policy.env_label is None or is_labelled_for(policy.env_label, names)
+
+        return [(row, policy) for row, policy in enumerate(self.policies) if meets(policy)]
+
 
 _Fits = dict[tuple[int, int], Fit]
 
 
-def make_plan(suite: Suite) -> Plan:
-    """Loads every policy, makes every environment once, and tries each pair for fit.
+def make_plan(suite: Suite, prober: Prober | None = None) -> Plan:
+    """Loads every policy, makes and probes every environment, and tries each pair for fit.
+
+    Without a `prober`, the probes run in the calling process.
 
     Raises:
         SettingsError: With every fault that was found.
     """
     faults = _Faults()
     roster = _Roster(suite, _load_policies(suite, faults), faults)
-    conditions, fits = _plan_conditions(suite, roster, faults)
+    conditions, fits = _plan_conditions(suite, roster, faults, prober or Prober())
     policies, policy_names = roster.policies, roster.names
     condition_names = _names(conditions, "conditions", faults)
-    _check_episodes(len(policies) * sum(len(plan.starts) for plan in conditions), faults)
+    _check_episodes(sum(len(conditions[column].starts) for _, column in fits), faults)
+    _check_all_meet_one(roster, fits, faults)
     faults.report()
     policies = [
         replace(p, record=fitted_record(p.record, [fitted for fitted, _ in p.fitted.values()]))
@@ -192,7 +207,7 @@ def make_plan(suite: Suite) -> Plan:
         warnings=list(
             unused_options(
                 [seating.plan for seating in roster.seatings],
-                any(c.is_compiled for c in conditions),
+                any(c.kind.spreads_itself for c in conditions),
             )
         ),
     )
@@ -220,41 +235,56 @@ def _load_policies(suite: Suite, faults: _Faults) -> list[Seating]:
 
 
 def _plan_conditions(
-    suite: Suite, roster: _Roster, faults: _Faults
+    suite: Suite, roster: _Roster, faults: _Faults, prober: Prober
 ) -> tuple[list[ConditionPlan], _Fits]:
-    trained_on = [s.plan.loaded.env for s in roster.seatings if s.plan.loaded.env]
+    loaded = [seating.plan.loaded for seating in roster.seatings]
+    trained_on = [policy.env for policy in loaded if policy.env]
     env_may_be_unread = bool(faults) and not trained_on
-    measures = read_measures(suite.gamma, [], None)
+    measures = Measures(suite.gamma)
     with faults.at(("metrics",)):
         measures = read_measures(suite.gamma, suite.metrics, suite.success_key)
-    limits = {s.plan.loaded.max_steps for s in roster.seatings if s.plan.loaded.env}
-    planner = ConditionPlanner(
-        suite, measures, trained_on, limits.pop() if len(limits) == 1 else None
-    )
+    measures = replace(measures, weights=tuple(suite.reward_weights) or None)
+    planner = ConditionPlanner(suite, measures, trained_on, prober)
     conditions: list[ConditionPlan] = []
     fits: _Fits = {}
     for position, entry in enumerate(suite.conditions):
-        if entry.env is None and suite.env is None and env_may_be_unread:
+        names_env = entry.env is not None or suite.env is not None
+        if env_may_be_unread and not names_env:
             continue
         # By the message, so that 100 checkpoints that miss a grid in one way make one fault.
         misfits: dict[tuple[str, str], dict[str, Location]] = {}
         with faults.at(location := ("conditions", position)):
-            for point in expansion.expand_condition(entry, suite):
-                with planner.plan(point, entry, location) as (condition, probe):
-                    roster.meet(probe)
-                    for row, policy in enumerate(roster.policies):
+            owns: Sequence[OwnEnv | None] = [None] if names_env else distinct_envs(loaded)
+            for own, point in itertools.product(owns, expansion.expand_condition(entry, suite)):
+                with planner.plan(point, entry, location, own) as (condition, env):
+                    roster.meet(env)
+                    rows = roster.rows_for(own, [entry.name or "", condition.record.env])
+                    for row, policy in rows:
                         try:
-                            fits[row, len(conditions)] = try_fit(policy, condition, probe)
+                            fits[row, len(conditions)] = try_fit(policy, condition, env)
                         except InputError as error:
                             where = entry.name or condition.record.env, str(error)
                             misfits.setdefault(where, {})[roster.names[row]] = policy.location
                             faults.cause = error.__cause__
-                conditions.append(condition)
-        for (env, why), names in misfits.items():
+                conditions += [condition] if rows or not roster.policies else []
+        for (name, why), names in misfits.items():
             subject = "policy {} does" if len(names) == 1 else "policies {} do"
-            problem = f"The {subject.format(listing(list(names)))} not fit {env}. {why}"
+            problem = f"The {subject.format(listing(list(names)))} not fit {name}. {why}"
             faults.note(next(iter(names.values())), problem)
     return conditions, fits
+
+
+def _check_all_meet_one(roster: _Roster, fits: _Fits, faults: _Faults) -> None:
+    met = {row for row, _ in fits}
+    idle = [policy for row, policy in enumerate(roster.policies) if row not in met]
+    if idle and not faults:
+        labels = listing(list(dict.fromkeys(str(policy.env_label) for policy in idle)))
+        faults.note(
+            idle[0].location,
+            f"Some policies are labelled for {labels}, and no condition has that id or name. Leave "
+            "the environment out, or name a condition so. To run them on others, put * in place "
+            "of {env}.",
+        )
 
 
 def _check_size(suite: Suite, policies: int, faults: _Faults) -> None:

@@ -1,7 +1,7 @@
 """The policies of a suite: loaded, named and identified."""
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rlgauge.core.agents import Agent, Fitted
 from rlgauge.core.errors import InputError
@@ -15,6 +15,7 @@ from rlgauge.policies.registry import load_policy
 from rlgauge.results.manifest import PolicyRecord
 from rlgauge.results.summary import weakest
 from rlgauge.runner.names import path_names
+from rlgauge.runner.pairing import labelled_env
 from rlgauge.runner.recipes import policy_recipe
 from rlgauge.suite.fields import Location
 from rlgauge.suite.options import SharedOptions
@@ -35,6 +36,7 @@ class PolicyPlan:
         loaded: The policy.
         record: What the run folder says about it, before it has met an environment.
         inherited: The options that it has from the run rather than of its own.
+        env_label: Names the one condition that it meets, if it has that label.
         fitted: Its agent for each kind of environment that it has met, since fitting may be costly.
     """
 
@@ -44,6 +46,7 @@ class PolicyPlan:
     loaded: LoadedPolicy
     record: PolicyRecord
     inherited: frozenset[str] = frozenset()
+    env_label: str | None = None
     fitted: dict[Hashable, tuple[Fitted, Parcel[Agent]]] = field(default_factory=dict)
 
 
@@ -56,6 +59,8 @@ def plan_policy(
 ) -> PolicyPlan:
     """Loads a policy, with the suite's defaults. A pattern gives `name`."""
     loaded = load_policy(spec.source, spec.over(suite), suite.trust)
+    if spec.env and not loaded.env:
+        loaded = replace(loaded, env=labelled_env(spec.env))
     known, options = loaded.reproducibility, loaded.options
     if known == "reproducible" and (loaded.foreign_adapter or loaded.device != "cpu"):
         known = "unverified"
@@ -82,9 +87,8 @@ def plan_policy(
     names = [name, f"{name} ({options.actions})"]
     names += path_names(loaded.path) if loaded.path else []
     inherited = frozenset(suite.given_options().keys() - spec.given_options().keys())
-    return PolicyPlan(
-        location, [spec.name] if spec.name else names, names, loaded, record, inherited
-    )
+    own_names = [spec.name] if spec.name else names
+    return PolicyPlan(location, own_names, names, loaded, record, inherited, spec.env)
 
 
 def fitted_record(record: PolicyRecord, fits: Sequence[Fitted]) -> PolicyRecord:
@@ -145,11 +149,11 @@ def require_clear_preprocessing(policies: Collection[PolicyPlan]) -> None:
 
 
 def unused_options(
-    policies: Collection[PolicyPlan], is_compiled: bool = False
+    policies: Collection[PolicyPlan], env_takes_width: bool = False
 ) -> Iterator[RunWarning]:
     """Names the options that were set for no policy. A JAX environment has a width of its own."""
     used = {option for policy in policies for option in policy.loaded.uses}
-    used |= {"batch_width"} if is_compiled else set()
+    used |= {"batch_width"} if env_takes_width else set()
     asked = (
         item for policy in policies for item in policy.loaded.options.changed_options().items()
     )

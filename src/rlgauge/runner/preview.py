@@ -1,9 +1,10 @@
 """What a run would do, without running or writing anything."""
 
+from contextlib import closing
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from rlgauge.core.global_state import preserved_random_state
+from rlgauge.core.global_state import sole_use_of_globals
 from rlgauge.core.paths import user_path
 from rlgauge.core.records import RunWarning
 from rlgauge.core.text import counted, one_line
@@ -12,7 +13,9 @@ from rlgauge.results.folder import holds_run, read_folder
 from rlgauge.results.rows import RowStore
 from rlgauge.results.text import Grid, aligned, warning_blocks
 from rlgauge.runner.ledger import standing
+from rlgauge.runner.placement import Workers
 from rlgauge.runner.plan import make_plan
+from rlgauge.runner.probing import Prober
 from rlgauge.runner.resume import resume
 from rlgauge.suite.specs import Suite
 
@@ -69,9 +72,9 @@ class Preview:
 
 
 def preview(suite: Suite) -> Preview:
-    """Makes every check that a run would make before its first episode."""
-    with preserved_random_state():
-        plan = make_plan(suite)
+    """Makes every check that a run would make, but runs no stored episode again."""
+    with sole_use_of_globals(), closing(Workers(suite)) as workers:
+        plan = make_plan(suite, Prober(workers))
     manifest, store = plan.manifest, RowStore()
     if suite.out and holds_run(folder := user_path(suite.out)):
         stored, store = read_folder(folder)

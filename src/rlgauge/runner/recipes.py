@@ -42,6 +42,7 @@ def condition_recipe(
         "batch_width": suite.batch_width,
         "gamma": None if measures.gamma == 1 else measures.gamma,
         "success_key": suite.success_key,
+        "reward_weights": suite.reward_weights,
         "metrics": metrics | {m.name: code_recipe(m.code) for m in measures.custom},
     }
     return {key: value for key, value in recipe.items() if value not in (None, [], {})}

@@ -19,7 +19,7 @@ def recording_facts(task: Task, probe: Env, limit: int | None) -> dict[str, Any]
     """Returns what a condition's recordings say of it, and its spaces under "spaces"."""
     spaces = Spaces(probe.observation_space, probe.action_space)
     if (
-        task.kind == "game"
+        task.kind.has_seats
         or getattr(spaces.action, "shape", None) is None
         or spaces.observation is None
     ):

@@ -1,4 +1,4 @@
-"""Runs a stored episode again: to replay it, or to see whether a folder's rows still hold."""
+"""Runs a stored episode again, to replay it."""
 
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -10,53 +10,14 @@ from rlgauge.core.errors import EpisodeError
 from rlgauge.core.identity import plain
 from rlgauge.core.parcel import Parcel
 from rlgauge.core.protocols import Observer
-from rlgauge.core.records import CellKey, Row
+from rlgauge.core.records import Row
 from rlgauge.executors.in_process import InProcessExecutor
-from rlgauge.results.manifest import Manifest, PolicyRecord
-from rlgauge.results.rows import RowStore, columns_of, is_null, table_of
+from rlgauge.results.rows import columns_of, table_of
 from rlgauge.runner.driver import Driver
 from rlgauge.runner.plan import Cell, Plan
 from rlgauge.runner.scheduler import Scheduler
 from rlgauge.runner.stopping import FailureWatch
 from rlgauge.suite.starts import Starts
-
-#: Two readings may agree on one episode by chance.
-_VERIFIED = 3
-
-
-def misread_policies(stored: Manifest, store: RowStore, plan: Plan) -> frozenset[str]:
-    """Returns the hashes of the policies whose stored rows came from another reading of them.
-
-    A hash covers what the user gave, and not what rlgauge inferred about how to call it. So where
-    the stored line about that is another or missing, a few stored episodes are run again.
-    """
-    if stored.machine != plan.manifest.machine:  # Its rows may differ anyway, as a warning says.
-        return frozenset()
-    before = {record.hash: _lines(record) for record in stored.policies.values()}
-    keys: set[CellKey] = set(map(stored.key, stored.cells))
-    misread, tried = set(), set()
-    for cell in plan.cells:
-        policy = cell.key.policy
-        is_doubtful = before.get(policy) != _lines(plan.policies[cell.policy].record)
-        if not (cell.fitted.is_inferred and is_doubtful and cell.key in keys) or policy in tried:
-            continue
-        table = store.table(cell.key)
-        for row in table.take(np.flatnonzero(is_null(table, "error"))[:_VERIFIED]).to_pylist():
-            tried.add(policy)
-            first = _outcome(run_again(plan, cell, row))
-            is_other = first != (row["episode_return"], row["length"], row["fingerprint"])
-            if is_other and first == _outcome(run_again(plan, cell, row)):
-                misread.add(policy)
-                break
-    return frozenset(misread)
-
-
-def _lines(record: PolicyRecord) -> list[str]:
-    return [record.reading, *(member.reading for member in record.members.values())]
-
-
-def _outcome(row: Row) -> tuple[Any, ...]:
-    return row.episode_return, row.length, row.fingerprint
 
 
 def run_again(

@@ -1,6 +1,6 @@
 """Joins a plan to what a run folder already holds, without ever mixing identities."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from rlgauge.core.errors import InputError
 from rlgauge.core.identity import is_in_memory
-from rlgauge.core.records import RunWarning
+from rlgauge.core.records import CellKey, RunWarning
 from rlgauge.core.text import counted, listing
 from rlgauge.results.manifest import CellRecord, ConditionRecord, Manifest, PolicyRecord
 from rlgauge.results.rows import RowStore, numbers
@@ -48,11 +48,11 @@ def resume(
     store: RowStore,
     plan: Plan,
     folder: Path,
-    misread: Collection[str] = (),
+    stale: Mapping[CellKey, str] | None = None,
 ) -> Resumption:
     """Adds a plan to a stored run. Under `replace`, rows that conflict with it leave the store.
 
-    `misread` has the hashes of policies whose stored rows are known not to be theirs.
+    `stale` has the cells whose episodes come out differently now, and says how.
 
     Raises:
         InputError: A name now stands for something else, and `replace` is not set.
@@ -70,15 +70,13 @@ def resume(
         )
     }
 
+    looked_up, stale = _changed_lookups(stored, wanted), stale or {}
     kept, lost = [], 0
     reasons: dict[str, dict[str, None]] = {}  # The names that each is true of.
     for cell in stored.cells:
         key = stored.key(cell)
         if cell.policy in changed_policies:
             name, reason = cell.policy, f"the policy NAME {changed_policies[cell.policy]}"
-        elif key.policy in misread:
-            name = cell.policy
-            reason = "the policy NAME is called otherwise than before, and its episodes differ"
         elif cell.condition in changed_conditions:
             name, reason = (
                 cell.condition,
@@ -86,6 +84,11 @@ def resume(
             )
         elif key.condition in reseeded:
             name, reason = cell.condition, "the episodes of NAME have other seeds or starts"
+        elif key.condition in looked_up:
+            name, reason = cell.condition, f"NAME {looked_up[key.condition]}"
+        elif key in stale:
+            name = f"{cell.policy} on {cell.condition}"
+            reason = f"something that NAME reads or runs has changed ({stale[key]})"
         else:
             kept.append(cell)
             continue
@@ -103,9 +106,21 @@ def resume(
         )
     needed = {*map(stored.key, kept), *map(wanted.key, wanted.cells)}
     for key in map(stored.key, stored.cells):
-        if key.condition in reseeded or key.policy in misread or key not in needed:
+        if key.condition in {*reseeded, *looked_up} or key in stale or key not in needed:
             store.drop(key)
     return Resumption(_joined(stored, kept, wanted, store), bool(reasons))
+
+
+def _changed_lookups(stored: Manifest, wanted: Manifest) -> dict[str, str]:
+    """By their hashes, the conditions whose factory now finds another entry in the registry."""
+    before, found = {record.hash: record for record in stored.conditions.values()}, {}
+    for new in wanted.conditions.values():
+        if not ((old := before.get(new.hash)) and old.registered and new.registered):
+            continue
+        if parts := changed_parts(old.registered, new.registered):
+            what = f"{new.registered['id']} has changed in the registry ({', '.join(parts)})"
+            found[new.hash] = f"is made by code that looks up an id, and {what}"
+    return found
 
 
 def _first_of(names: list[str]) -> str:

@@ -53,7 +53,8 @@ class Scheduler:
         self._abandoned: set[tuple[int, int]] = set()
         alike: dict[object, list[tuple[Cell, NDArray[np.int64]]]] = {}
         for cell, numbers in missing:
-            alone = cell.condition if plan.conditions[cell.condition].is_compiled else None
+            task = plan.conditions[cell.condition].condition.task
+            alone = cell.condition if task.kind.spreads_itself or task.runs_alone else None
             alike.setdefault((cell.policy, cell.spaces_key, alone), []).append((cell, numbers))
         groups = [
             cells[start : start + _MAX_CONDITIONS]
@@ -99,7 +100,7 @@ class Scheduler:
         width = self._plan.policies[group[0][0].policy].loaded.width
         lanes = width or self._plan.options.lanes or MAX_AUTO_LANES // 2
         start, sizes = 0, job_sizes(len(order), self._slots, lanes, later)
-        if self._plan.conditions[group[0][0].condition].is_compiled:  # Its lanes want long queues.
+        if self._plan.conditions[group[0][0].condition].kind.spreads_itself:
             size = min(_MAX_COMPILED_JOB, -(-len(order) // (1 if later else self._slots)))
             sizes = itertools.repeat(size, -(-len(order) // size))
         for size in sizes:

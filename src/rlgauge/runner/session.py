@@ -7,7 +7,7 @@ from time import monotonic
 
 from rlgauge.core.errors import Error
 from rlgauge.core.events import RunEnded, RunStarted
-from rlgauge.core.global_state import preserved_random_state
+from rlgauge.core.global_state import sole_use_of_globals
 from rlgauge.core.paths import user_path
 from rlgauge.core.records import RunWarning
 from rlgauge.executors.protocol import Executor
@@ -16,8 +16,9 @@ from rlgauge.results.results import Results
 from rlgauge.runner.confirming import CONFIRMATION, confirmed, fresh_count, fresh_plan
 from rlgauge.runner.driver import Driver
 from rlgauge.runner.ledger import Ledger
-from rlgauge.runner.placement import open_executor
+from rlgauge.runner.placement import Workers
 from rlgauge.runner.plan import Plan, make_plan
+from rlgauge.runner.probing import Prober
 from rlgauge.runner.rounds import Rounds
 from rlgauge.runner.scheduler import Scheduler
 from rlgauge.runner.stopping import FailureWatch
@@ -43,9 +44,9 @@ class Session:
         left: The most episodes that there are to run.
     """
 
-    def __init__(self, plan: Plan, ledger: Ledger) -> None:
-        ledger.begin(plan)
-        self._plan, self._ledger = plan, ledger
+    def __init__(self, plan: Plan, ledger: Ledger, executor: Executor) -> None:
+        ledger.begin(plan, executor)
+        self._plan, self._ledger, self._executor = plan, ledger, executor
         self._sink = Fanout([ProgressSink()] if plan.options.progress else [])
         self._driver = Driver(
             plan, FailureWatch(plan, ledger.succeeded()), ledger.save, self._sink, ledger.so_far
@@ -59,9 +60,9 @@ class Session:
         """What has been noted so far."""
         return [*self.rounds.warnings, *self._noted, *self._driver.warnings, *self._sink.warnings]
 
-    def run(self, executor: Executor) -> None:
+    def run(self) -> None:
         """Runs every round."""
-        plan, ledger = self._plan, self._ledger
+        plan, ledger, executor = self._plan, self._ledger, self._executor
         total = sum(len(cell.numbers) for cell in plan.cells)
         self._sink(RunStarted(total, total - self.left, self.rounds.may_stop))
         try:
@@ -73,7 +74,7 @@ class Session:
         finally:
             self._sink(RunEnded())
 
-    def choose(self, executor: Executor, folder: Path | None) -> Winner | None:
+    def choose(self, folder: Path | None) -> Winner | None:
         """Returns the winner, if one was asked for."""
         plan, count = self._plan, fresh_count(self._plan)
         if not (plan.options.race or count):
@@ -83,9 +84,8 @@ class Session:
             compared = results.compare()
             winner = replace(winner, tied_with=compared.winner.tied_with if compared.winner else [])
         if winner and count:
-            winner, warnings = confirm(
-                winner, fresh_plan(plan, winner.policy, count), executor, folder
-            )
+            fresh = fresh_plan(plan, winner.policy, count)
+            winner, warnings = confirm(winner, fresh, self._executor, folder)
             self._noted += warnings
         return winner
 
@@ -97,7 +97,7 @@ def confirm(
     rule = {"race": False, "precision": None}
     fresh = replace(fresh, options=fresh.options.model_copy(update=rule))
     with closing(Ledger(folder and folder / CONFIRMATION)) as ledger:
-        Session(fresh, ledger).run(executor)
+        Session(fresh, ledger, executor).run()
         results = ledger.finish(0.0, [])
     warnings = [
         RunWarning(w.code, f"On the fresh seeds: {w.message}")
@@ -110,12 +110,16 @@ def confirm(
 def run_suite(suite: Suite, early: Executor | None = None) -> Results:
     """Runs whatever episodes of a suite its folder does not hold, and returns them all."""
     started, folder = monotonic(), suite.out and user_path(suite.out)
-    with preserved_random_state(), ExitStack() as cleanup:
-        plan = make_plan(suite)
-        executor = cleanup.enter_context(closing(open_executor(plan, early)))
+    with ExitStack() as cleanup:
+        workers = cleanup.enter_context(closing(Workers(suite, early)))
+        with sole_use_of_globals():
+            plan = make_plan(suite, Prober(workers))
+        # With worker processes, nothing here draws any more, and other threads need not wait.
+        if not workers.are_used_by(plan) or suite.executor == "ray":
+            cleanup.enter_context(sole_use_of_globals())
+        executor = cleanup.enter_context(closing(workers.executor_for(plan)))
         ledger = cleanup.enter_context(closing(Ledger(folder)))
-        ledger.verify(plan)
-        session = Session(plan, ledger)
+        session = Session(plan, ledger, executor)
         executor.slots = max(1, min(executor.slots, session.left + fresh_count(plan)))
 
         def wrap_up(winner: Winner | None = None) -> Results:
@@ -124,8 +128,8 @@ def run_suite(suite: Suite, early: Executor | None = None) -> Results:
             return ledger.finish(seconds, session.warnings, session.rounds.cells, winner)
 
         try:
-            session.run(executor)
-            winner = session.choose(executor, folder)
+            session.run()
+            winner = session.choose(folder)
         except KeyboardInterrupt:
             raise Interrupted(wrap_up()) from None
         except BaseException:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -78,9 +79,12 @@ class TensorBoardSink:
         if isinstance(event, Evaluated):
             from tensorboardX import SummaryWriter
 
-            self._writer = self._writer or SummaryWriter(
-                str(self._folder), flush_secs=5, filename_suffix=".rlgauge"
-            )
+            if self._writer is None:
+                # The rest of the name is only the second and the host, which two runs may share.
+                suffix = f".{uuid.uuid4().hex[:8]}.rlgauge"
+                self._writer = SummaryWriter(
+                    str(self._folder), flush_secs=5, filename_suffix=suffix
+                )
             for name, value in event.values.items():
                 self._writer.add_scalar(_PREFIX + name, value, event.step)
         elif isinstance(event, RunEnded) and self._writer:

@@ -20,7 +20,7 @@ from rlgauge.suite.specs import ConditionSpec, PolicySpec, Suite
 MAX_POLICIES = MAX_CONDITIONS = 10_000
 MAX_CELLS = 100_000
 
-_LABEL = r"\{(?:algorithm|run|step)\}"
+_LABEL = r"\{(?:algorithm|env|run|step)\}"
 _WILDCARD = re.compile(rf"({_LABEL}|\*\*/|\*|\?|\[[^/]+?\])")
 
 

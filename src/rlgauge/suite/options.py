@@ -74,6 +74,10 @@ def _folder(path: Path | None) -> Path | None:
     return path
 
 
+def _numbers(value: Any) -> Any:
+    return as_list(value.tolist() if hasattr(value, "tolist") else value)
+
+
 def _metrics(value: Any) -> Any:
     return dict(value) if isinstance(value, Mapping) else as_list(value)
 
@@ -169,6 +173,11 @@ class Options(Gates, Reading, SharedOptions):
 
     success_key: Annotated[str | None, Flag(_MEASURES, "KEY")] = None
     """The info key that reports success. By default `is_success` or `success`."""
+
+    reward_weights: Annotated[
+        list[float], BeforeValidator(_numbers), Flag(_MEASURES, "W", "many")
+    ] = []
+    """Where the reward is a vector, the weight of each objective in the return."""
 
     precision: Annotated[float | None, Field(gt=0), Flag(_STOPPING, "WIDTH")] = None
     """Stop each cell once its interval is within this of its mean. `episodes` is the cap."""

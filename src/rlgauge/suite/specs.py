@@ -42,8 +42,8 @@ class PolicySpec(PolicyOptions):
 
     source: Any
     """A checkpoint's path, "random", "module:object", "file.py:object", "hf://org/repo" or an
-    object. A path may have wildcards, and {algorithm}, {run} and {step}, which set those labels.
-    For a game, it may be a mapping of agents, or patterns for them, to policies."""
+    object. A path may have wildcards, and {algorithm}, {env}, {run} and {step}, which set those
+    labels. For a game, it may be a mapping of agents, or patterns for them, to policies."""
 
     name: Name | None = None
     """Its label in the results. By default it is made from the source."""
@@ -56,6 +56,9 @@ class PolicySpec(PolicyOptions):
 
     version: str | None = None
     """Identifies it if it is an object in memory."""
+
+    env: str | None = None
+    """A label: the id or the name of the one environment that it is evaluated on."""
 
     algorithm: str | None = None
     """A label: what trained it."""

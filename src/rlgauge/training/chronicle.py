@@ -130,8 +130,6 @@ class Chronicle:
         started, is_new = monotonic(), False
         values: dict[str, float] = {}
         about = f"The evaluation at step {snapshot.step:,}"
-        for warning in snapshot.warnings:
-            self.note(warning)
         if snapshot.plan:
             with self.reporting(about):
                 is_new, values = self._roll_out(snapshot, snapshot.plan, executor)
@@ -161,8 +159,8 @@ class Chronicle:
     def _roll_out(
         self, snapshot: Snapshot, plan: Plan, executor: Executor
     ) -> tuple[bool, dict[str, float]]:
-        options, session = self._options, Session(plan, self.ledger)
-        session.run(executor)
+        options, session = self._options, Session(plan, self.ledger, executor)
+        session.run()
         results = self.ledger.results(plan.manifest.cells)
         for warning in [*session.warnings, *results.warnings]:
             if warning.code in ("failed-episodes", "passed-on-retry"):
@@ -216,7 +214,7 @@ class Chronicle:
         former, count = self._former_winner, options.confirm
         if former and former.method and (former.policy, former.metric) == (name, winner.metric):
             return replace(former, tied_with=winner.tied_with)
-        if any(record.starts for record in results._run().manifest.conditions.values()):
+        if not all(each.has_fresh_starts for each in results._manifest.conditions.values()):
             return winner
         count = min(ENOUGH_EPISODES, options.episode_count) if count is None else count
         with self.reporting(f"Confirming {name}"):

@@ -35,7 +35,7 @@ def save(source: Any, loaded: LoadedPolicy) -> Saved:
     if loaded.path:
         saved = _copied(loaded.path)
     else:
-        saved = loaded.save() if loaded.save else _one(".pkl", pack(source).content)
+        saved = loaded.save() if loaded.save else _one(".pkl", pack(source))
     files = dict(saved.files)
     changes = {"side_files": None, **saved.options}
     if not loaded.path:
@@ -52,7 +52,7 @@ def save(source: Any, loaded: LoadedPolicy) -> Saved:
     if recipe:
         files[_STEM + OPTIONS_FILE] = recipe
     if objects:
-        files[_STEM + OBJECTS_FILE] = pack(objects).content
+        files[_STEM + OBJECTS_FILE] = pack(objects)
     return Saved(saved.main, files)
 
 

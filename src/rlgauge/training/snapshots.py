@@ -10,13 +10,12 @@ from rlgauge.core.agents import Fitted
 from rlgauge.core.errors import InputError, describe
 from rlgauge.core.identity import Identifier, identify
 from rlgauge.core.parcel import Parcel
-from rlgauge.core.records import RunWarning
 from rlgauge.core.references import is_reference, reference
-from rlgauge.core.text import listing
 from rlgauge.policies.protocol import Saved, is_path
 from rlgauge.policies.running.random import RandomAgent
 from rlgauge.runner.plan import Cell, Plan, make_plan
 from rlgauge.runner.policy_plans import PolicyPlan, plan_policy
+from rlgauge.runner.probing import Prober
 from rlgauge.suite.fields import SettingsError
 from rlgauge.suite.options import Options
 from rlgauge.suite.policy_options import PolicyOptions, Trait, options_with
@@ -38,7 +37,6 @@ class Snapshot:
         lasting: The same, unchanged by further training, if the policy can be copied.
         saved: Its files, if anything will need them.
         per_run: The options of its own that are not saved with those.
-        warnings: What could not be copied.
     """
 
     name: str
@@ -48,7 +46,6 @@ class Snapshot:
     lasting: Plan | None
     saved: Saved | None
     per_run: dict[str, Any]
-    warnings: list[RunWarning]
 
 
 class Camera:
@@ -58,8 +55,8 @@ class Camera:
         latest: The options of the policy that was last submitted.
     """
 
-    def __init__(self, env: Any, options: TrackOptions) -> None:
-        self._env, self._options = env, options
+    def __init__(self, env: Any, options: TrackOptions, prober: Prober) -> None:
+        self._env, self._options, self._prober = env, options, prober
         self._has_rollouts = env is not None or options.log is None
         # An environment in memory stays the same between snapshots, if not between restarts.
         self.latest: PolicyOptions = options
@@ -84,7 +81,8 @@ class Camera:
     def plan(self, spec: PolicySpec) -> Plan:
         """Returns the plan of a policy's rollouts. The spec has all of the policy's options."""
         width = {"batch_width": self._options.batch_width}  # It is also a JAX environment's.
-        return make_plan(Suite(policies=[spec], conditions=self._env, **self._shared | width))
+        suite = Suite(policies=[spec], conditions=self._env, **self._shared | width)
+        return make_plan(suite, self._prober)
 
     def take(
         self, policy: Any, step: int, name_for: Callable[[str], str], is_copied: bool
@@ -136,14 +134,12 @@ class Camera:
         plan = plan and _renamed(plan, planned, name, key, options.budget)
         lasting = None
         if plan and packed:
-            plan = lasting = _with_agents(plan, [Parcel(None, each.content) for each in packed])
+            plan = lasting = _with_agents(plan, [Parcel(None, each) for each in packed])
         elif plan and options.confirm != 0:
             with suppress(Exception):  # The best then has no score on fresh seeds.
                 agents = [clone(cell.fitted.agent) for cell in _one_of_each(plan)]
-                lasting = None if None in agents else _with_agents(plan, list(map(Parcel, agents)))
-        left_behind = packed[0].left_behind if packed else []
-        warnings = [_about_globals(left_behind)] if left_behind else []
-        return Snapshot(name, step, key, plan, lasting, saved, per_run, warnings)
+                lasting = _with_agents(plan, list(map(Parcel, agents)))
+        return Snapshot(name, step, key, plan, lasting, saved, per_run)
 
 
 def _as_it_stands(source: Any) -> Any:
@@ -152,15 +148,6 @@ def _as_it_stands(source: Any) -> Any:
         return source
     code = reference(source)
     return code.get() if code.module and not code.module.source and code.kwargs is None else source
-
-
-def _about_globals(names: list[str]) -> RunWarning:
-    return RunWarning(
-        "globals-not-copied",
-        f"The policy's code reads {listing(names)} from its module, and the workers import that "
-        "anew. If training changes it, every score is of the untrained one. Keep it in an "
-        "attribute of the policy, or set `workers` to 0.",
-    )
 
 
 def _one_of_each(plan: Plan) -> list[Cell]:

@@ -4,14 +4,14 @@ import atexit
 import importlib
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from rlgauge.core.errors import InputError
 from rlgauge.core.events import Evaluated
-from rlgauge.core.global_state import preserved_random_state
+from rlgauge.core.global_state import preserved_random_state, sole_use_of_globals
 from rlgauge.core.records import RunWarning
 from rlgauge.executors.in_process import InProcessExecutor
 from rlgauge.executors.protocol import Executor
@@ -19,8 +19,9 @@ from rlgauge.offline.results import OfflineResults
 from rlgauge.results.estimates import Winner
 from rlgauge.results.history import Advice
 from rlgauge.results.results import Results
-from rlgauge.runner.placement import executor_for, require_portable, silence_for
+from rlgauge.runner.placement import Workers, require_portable
 from rlgauge.runner.plan import Plan
+from rlgauge.runner.probing import Prober
 from rlgauge.suite.fields import whole_number, with_options
 from rlgauge.suite.specs import PolicySpec
 from rlgauge.suite.training import DEFAULT_TIMEOUT, TrackOptions
@@ -50,25 +51,25 @@ class Tracker:
         if not settings.timeout and (settings.workers != 0 or settings.executor == "ray"):
             settings = settings.model_copy(update={"timeout": DEFAULT_TIMEOUT})
         self._options = settings
-        with preserved_random_state():
-            self._camera = Camera(env, settings)
-            probe = self._camera.try_env()
-            stays = bool(probe and probe.borrows_env and "workers" not in options)
-            self._is_inline = stays or (settings.workers == 0 and settings.executor != "ray")
-            self._chronicle = Chronicle(settings)
-        self._names = self._chronicle.names()
         self._executor: Abortable | None = None
         self._backlog: Backlog[tuple[int, _Work]] | None = None
         self._winner: Winner | None = None
         self._has_begun = self._is_closed = False
-        try:
+        with sole_use_of_globals(), ExitStack() as on_failure:
+            prober = Prober(workers := on_failure.enter_context(closing(Workers(settings))))
+            self._camera = Camera(env, settings, prober)
+            probe = self._camera.try_env()
+            prober.workers = None  # From now on they belong to the tracker's own thread.
+            stays = bool(probe and probe.borrows_env and "workers" not in options)
+            self._is_inline = stays or not workers.are_wanted
+            self._chronicle = Chronicle(settings)
+            on_failure.callback(self._chronicle.ledger.close)
+            self._names = self._chronicle.names()
             self._check(probe)
             if not self._is_inline:
-                self._executor = Abortable(executor_for(settings, silence_for(settings)))
+                self._executor = Abortable(workers.open())
                 self._backlog = Backlog(self._work, self._executor.close)
-        except BaseException:
-            self._chronicle.ledger.close()
-            raise
+            on_failure.pop_all()
         if stays:
             message = (
                 "The environment is one instance, which workers cannot share, so training waits "
@@ -102,7 +103,7 @@ class Tracker:
         """Is `submit`, but raises InputError whenever the policy cannot be used."""
         if self._is_closed:
             raise InputError("This tracker is closed. Make a new one with the same `out` to go on.")
-        with preserved_random_state():
+        with sole_use_of_globals():
             name_for = partial(self._name, step)
             snapshot = self._camera.take(policy, step, name_for, not self._is_inline)
             if not self._has_begun:
@@ -219,7 +220,7 @@ class Tracker:
 
     def _run(self, step: int, work: _Work) -> None:
         if not self._backlog:
-            with preserved_random_state(), closing(Abortable(InProcessExecutor())) as executor:
+            with sole_use_of_globals(), closing(Abortable(InProcessExecutor())) as executor:
                 work(executor, executor.clear)
             return
         skipped = self._backlog.put((step, work), self._options.when_behind == "skip")

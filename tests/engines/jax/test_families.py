@@ -49,7 +49,43 @@ def test_gymnax_with_a_function_that_takes_a_key():
         return jax.random.bernoulli(key, jax.nn.sigmoid(3 * observation[3])).astype(int)
 
     results = rlgauge.evaluate(act, "gymnax:CartPole-v1", episodes=12, env_kwargs={"length": 1})
-    assert_like_plain_loop(results, *gymnax_functions("CartPole-v1", length=1.0), act, 500)
+    # gymnax keeps the product of the pole's mass and length as a parameter of its own.
+    functions = gymnax_functions("CartPole-v1", length=1.0, polemass_length=0.1)
+    assert_like_plain_loop(results, *functions, act, 500)
+
+
+def test_a_brax_environment_may_call_its_action_anything():
+    from brax.envs.base import Env, State
+
+    class Paid(Env):
+        observation_size, action_size, backend = 1, 1, "none"
+
+        def reset(self, rng):
+            return State(None, jnp.zeros(1), jnp.zeros(()), jnp.zeros(()))
+
+        def step(self, state, torque):
+            return state.replace(reward=torque[0], done=jnp.ones(()))
+
+    results = rlgauge.evaluate(lambda _: jnp.array([0.5]), Paid(), episodes=2)
+    assert results.returns.tolist() == [0.5, 0.5]
+
+
+def test_a_compiled_success_is_only_a_one():
+    def reporting(value):
+        def step(key, state, action, params):
+            return state, state, 0.0, True, False, {"success": jnp.asarray(value)}
+
+        return rlgauge.jax.Env(
+            lambda key, params: (jnp.zeros(1),) * 2, step, gym.spaces.Discrete(2), width=2
+        )
+
+    act = "random"
+    rates = [
+        rlgauge.evaluate(act, reporting(v), episodes=2).summary[0].success_rate for v in (0.5, 1.0)
+    ]
+    assert rates == [0, 1]
+    with pytest.raises(rlgauge.EpisodeError, match="above 1, and so no flag"):
+        rlgauge.evaluate(act, reporting(2.0), episodes=2)
 
 
 @pytest.mark.slow

@@ -89,7 +89,10 @@ def test_each_snapshot_gets_its_own_normalizer(tmp_path):
     ):
         seen_by(snapshots[0], 10)
     (tmp_path / "rl_model_vecnormalize_200_steps.pkl").unlink()
-    assert "normalizer-shared" in codes(rlgauge.evaluate(snapshots[0], echo_env, episodes=1))
+    with pytest.raises(rlgauge.InputError, match="is from another step"):
+        seen_by(snapshots[0], 10)
+    best = snapshots[0].rename(tmp_path / "best_model.zip")
+    assert "normalizer-shared" in codes(rlgauge.evaluate(best, echo_env, episodes=1))
 
 
 @pytest.mark.parametrize(
@@ -259,15 +262,6 @@ def test_a_side_file_cannot_have_a_module_imported_as_its_env(echo, tmp_path):
     with pytest.raises(rlgauge.InputError, match="Name the environment"):
         rlgauge.evaluate(echo)
     assert not (tmp_path / "made").exists()
-
-
-def test_policies_trained_on_different_environments_need_one_named(tmp_path):
-    paths = []
-    for env_id in ("CartPole-v1", "Acrobot-v1"):
-        paths.append(saved(new_model(PPO, gym.make(env_id)), tmp_path / f"{env_id}.zip"))
-        write_zoo_files(tmp_path / env_id, args={"env": env_id})
-    with pytest.raises(rlgauge.InputError, match="different environments: CartPole-v1 and Acrobot"):
-        rlgauge.evaluate(paths)
 
 
 def test_history_shows_the_last_observations_and_then_the_last_actions():

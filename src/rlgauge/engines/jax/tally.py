@@ -17,6 +17,7 @@ FAULTS = (
     "The policy's action is not finite, or is outside the action space",
     "The reward is not finite",
     "The observation holds a NaN",
+    "The success value is above 1, and so no flag. Name the key of one as `success_key`",
 )
 _STARTS = {"min": math.inf, "max": -math.inf}
 
@@ -80,6 +81,8 @@ class Counting:
             discounted = _added(tally.discounted, discount * reward)
         faults = [jnp.logical_not(is_finite), ~jnp.isfinite(total[0]), jnp.isnan(trace)]
         fault = jnp.where(faults[0], 1, jnp.where(faults[1], 2, jnp.where(faults[2], 3, 0)))
+        for key in (metric.key for metric in self.metrics if metric.name == SUCCESS):
+            fault = jnp.where((fault == 0) & (_number(look_up(info, key)) > 1), 4, fault)
         new = Tally(
             tally.length + 1,
             _number(terminated) != 0,
@@ -124,7 +127,7 @@ def _added(pair: tuple[Any, Any], value: Any) -> tuple[Any, Any]:
 def _reduced(metric: InfoMetric, pair: tuple[Any, Any], value: Any) -> tuple[Any, Any]:
     value = _number(value)
     if metric.name in (SUCCESS, SUCCESS_AT_END):
-        value = _number(value > 0)
+        value = _number(value == 1)
     if metric.reducer in ("sum", "mean"):
         return _added(pair, value)
     if metric.reducer != "last":

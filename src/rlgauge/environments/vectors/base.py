@@ -8,11 +8,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from rlgauge.core.relay import Relay
 from rlgauge.core.structures import as_numpy, detached
+from rlgauge.environments.legacy import layers
 from rlgauge.environments.masks import read_mask
 
 Results = dict[int, tuple[Any, ...]]
@@ -31,9 +33,29 @@ def is_vector(env: Any) -> bool:
 def vector_layers(env: Any) -> list[Any]:
     """Returns a vector environment and those that it wraps, outermost first."""
     found = [env]
-    while (inner := vars(env).get("venv", vars(env).get("env"))) is not None and is_vector(inner):
+    while (inner := _wrapped_by(env)) is not None and is_vector(inner):
         found.append(env := inner)
     return found
+
+
+def _wrapped_by(env: Any) -> Any:
+    return next((vars(env)[name] for name in ("venv", "env") if name in vars(env)), None)
+
+
+def _limit_of(vector: Any) -> int | None:
+    """Returns the step limit of a vector's slots, wherever its library keeps that."""
+    stack = vector_layers(vector)
+    if is_vector(inner := vars(stack[-1]).get("_env")):  # ManiSkill's wrapper.
+        stack += vector_layers(inner)
+    base = stack[-1]
+    limits = [vars(layer).get("_max_episode_steps") for layer in stack]
+    limits.append(getattr(base, "max_episode_length", None))  # Isaac Lab's.
+    if isinstance(config := getattr(base, "config", None), dict):  # EnvPool's.
+        limits.append(config.get("max_episode_steps"))
+    has_slots = {"envs", "parent_pipes", "remotes"} & vars(base).keys()
+    spec = base.get_attr("spec")[0] if has_slots else getattr(base, "spec", None)
+    limits.append(getattr(spec, "max_episode_steps", None))
+    return next((int(limit) for limit in limits if isinstance(limit, int | float) and limit), None)
 
 
 class Vector(gymnasium.Env[Any, Any]):
@@ -43,9 +65,13 @@ class Vector(gymnasium.Env[Any, Any]):
         size: The number of slots. None if each wave can have as many as it likes.
         seeds_each: Whether each slot can be given a seed of its own.
         survives_errors: False if its slots are processes, which end at an exception.
+        step_limit: The step at which it cuts an episode, if it says so.
+        packages: Those that simulate it, if it holds no object of theirs.
     """
 
     size: int | None = None
+    step_limit: int | None = None
+    packages: tuple[str, ...] = ()
     seeds_each = survives_errors = True
 
     def begin(self, seeds: Mapping[int, int], options: Mapping[int, Any]) -> Results:
@@ -58,7 +84,13 @@ class Vector(gymnasium.Env[Any, Any]):
 
     def slot(self, index: int) -> Relay:
         """Returns a new stand-in for a slot."""
-        return Relay(self.observation_space, self.action_space)
+        return self._with_limit(Relay(self.observation_space, self.action_space))
+
+    def _with_limit(self, relay: Relay) -> Relay:
+        """A time feature reads its horizon from the spec."""
+        if self.step_limit:
+            relay.spec = EnvSpec("Slot", max_episode_steps=self.step_limit)
+        return relay
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -81,6 +113,8 @@ class FixedVector(Vector):
         self.observation_space, self.action_space = observation_space, action_space
         self._layers = vector_layers(env)
         self._base = self._layers[-1]
+        with suppress(AttributeError):
+            self.step_limit = _limit_of(env)
         self.survives_errors = not {"parent_pipes", "remotes"} & vars(self._base).keys()
         self._latest: list[tuple[Any, Any]] = []
         self._idle: Any = None
@@ -103,6 +137,17 @@ class FixedVector(Vector):
     def _ask_mask(self, index: int) -> Any:
         raise NotImplementedError
 
+    def _start_clocks(self) -> None:
+        """Isaac Lab's tasks start their slots at random ages, to spread out resets in training."""
+        ages = getattr(getattr(self._base, "unwrapped", self._base), "episode_length_buf", None)
+        if ages is not None:
+            ages[:] = 0
+
+    def _normalizers(self) -> list[Any]:
+        """Returns its own layers, and those of the slots that are in this process."""
+        slots = vars(self._base).get("envs", ())
+        return [*self._layers, *(layer for slot in slots for layer in layers(slot))]
+
     def _all_seeds(self, seeds: Mapping[int, int]) -> list[int]:
         return [seeds.get(index, next(iter(seeds.values()))) for index in range(self.size)]
 
@@ -118,6 +163,22 @@ class FixedVector(Vector):
                 if (mask := read_mask(method, *self._latest[index])) is not None:
                     rows[index] = int(self.action_space.start) + mask.argmax()
         return self.batched(rows)
+
+
+class FirstSlot(gymnasium.Env[Any, Any]):
+    """The first slot of a vector that is in use, as an environment that can be stepped."""
+
+    def __init__(self, vector: Vector) -> None:
+        self._vector = vector
+        self.observation_space, self.action_space = vector.observation_space, vector.action_space
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        """Starts a wave."""
+        return self._vector.begin({0: seed or 0}, {0: options})[0]
+
+    def step(self, action: Any) -> Any:
+        """Steps the wave."""
+        return self._vector.advance({0: action})[0]
 
 
 @contextmanager
@@ -138,11 +199,11 @@ def tapped(owner: Any, name: str, listener: Any) -> Iterator[None]:
 
 
 @contextmanager
-def frozen(layers: Sequence[Any]) -> Iterator[None]:
+def frozen(wrappers: Sequence[Any]) -> Iterator[None]:
     """Keeps normalizing wrappers, Gymnasium's or SB3's, from learning."""
     switches = [
         (layer, name)
-        for layer in layers
+        for layer in wrappers
         for name in (
             "_update_running_mean",
             "training" if hasattr(type(layer), "normalize_obs") else "",

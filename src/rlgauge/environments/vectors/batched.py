@@ -8,10 +8,13 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.vector.utils import iterate
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.structures import as_numpy, mapped, rows_of
+from rlgauge.core.structures import as_numpy, detached, mapped, rows_of
+from rlgauge.environments.vectors import ale
 from rlgauge.environments.vectors.base import FixedVector, Results, frozen, split_infos, tapped
 
 _FLUSHES = 100
@@ -23,7 +26,7 @@ class GymnasiumVector(FixedVector):
     def __init__(self, env: Any) -> None:
         super().__init__(env, *(_single(env, role) for role in ("observation", "action")))
         self._is_plain = isinstance(self._base, SyncVectorEnv | AsyncVectorEnv)
-        self._is_ale = type(self._base).__name__ == "AtariVectorEnv"
+        self._is_ale = type(self._base).__name__ == ale.NAME
         self.seeds_each = self._is_plain or self._is_ale
         # The metadata is shared between instances, so it may be another's.
         mode = getattr(self._base, "autoreset_mode", None)
@@ -55,7 +58,7 @@ class GymnasiumVector(FixedVector):
             self._infos.append(args[1:])
 
         with ExitStack() as stack:
-            stack.enter_context(frozen(self._layers))
+            stack.enter_context(frozen(self._normalizers()))
             stack.enter_context(tapped(self._base, "step", on_step))
             if self._is_plain:
                 stack.enter_context(tapped(self._base, "_add_info", on_info))
@@ -79,6 +82,7 @@ class GymnasiumVector(FixedVector):
         result = self.env.reset(seed=seed, **({"options": given[0]} if given[0] else {}))
         if not (isinstance(result, tuple) and len(result) == 2):
             raise InputError("`reset` must return (observations, infos)")
+        self._start_clocks()
         self._ended[:] = False
         self._latest = list(zip(self._rows(result[0]), self._split(result[1]), strict=True))
         return {index: self._latest[index] for index in seeds}
@@ -100,9 +104,13 @@ class GymnasiumVector(FixedVector):
             )
         self._infos.clear()
         observations, _, terminated, truncated, infos = self.env.step(batch)
-        rewards, terminated, truncated = (
-            np.ravel(as_numpy(values)) for values in (self._raw, terminated, truncated)
+        rewards = self._raw.reshape(self.size, -1)  # A slot's may be a vector.
+        rewards = rewards[:, 0] if rewards.shape[1] == 1 else rewards
+        terminated, truncated = (
+            np.broadcast_to(np.ravel(as_numpy(flags)), self.size)
+            for flags in (terminated, truncated)
         )
+        before = self._latest
         self._ended = terminated.astype(bool) | truncated.astype(bool)
         self._latest = list(zip(self._rows(observations), self._split(infos), strict=True))
         results: Results = {}
@@ -111,6 +119,8 @@ class GymnasiumVector(FixedVector):
             if self._ended[index] and len(self._layers) == 1:  # Otherwise it lacks the wrappers.
                 last = info.get("final_obs", info.get("final_observation"))
                 observation = observation if last is None else last
+            if self._is_ale and terminated[index] and 0 < info["lives"] < before[index][1]["lives"]:
+                raise InputError("It ended an episode at a lost life. Turn its episodic_life off")
             info = (self._ended[index] and info.get("final_info")) or info
             results[index] = observation, rewards[index], terminated[index], truncated[index], info
         return results
@@ -121,6 +131,8 @@ class GymnasiumVector(FixedVector):
                 self._device = part.device
             return np.array(as_numpy(part))
 
+        if self._is_plain and not _is_of_arrays(self.observation_space):
+            return list(iterate(self.env.observation_space, detached(observations)))
         return rows_of(mapped(to_array, observations), self.size)
 
     def _split(self, infos: Any) -> list[dict[str, Any]]:
@@ -132,6 +144,16 @@ class GymnasiumVector(FixedVector):
             if id(info) not in nested:
                 own[index] |= info
         return own
+
+
+def _is_of_arrays(space: Any) -> bool:
+    """A batch of Text, Sequence, OneOf or Graph is a tuple with an item for each slot instead."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces
+        return all(map(_is_of_arrays, parts))
+    return isinstance(
+        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    )
 
 
 def _single(env: Any, role: str) -> Any:

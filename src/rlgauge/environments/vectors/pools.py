@@ -53,11 +53,14 @@ class Pool(Vector):
         config: EnvPool's settings.
     """
 
+    packages = ("envpool",)
+
     def __init__(self, source: Pooled) -> None:
         self._envpool, self._kwargs = source.load(), source.kwargs
         self._task = source.name.removeprefix(PREFIX)
         spec = self._envpool.make_spec(self._task, **self._kwargs)
         self.config: dict[str, Any] = spec.config._asdict()
+        self.step_limit = self.config["max_episode_steps"]
         with warnings.catch_warnings(action="ignore"):  # About the types of its own bounds.
             self.observation_space = spec.gymnasium_observation_space
             self.action_space = spec.gymnasium_action_space

@@ -29,6 +29,9 @@ class SB3Vector(FixedVector):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env, convert_space(env.observation_space), convert_space(env.action_space))
+        # Isaac Lab's wrapper is the lowest VecEnv, and holds a simulator of another interface.
+        self._layers = [layer for layer in self._layers if hasattr(type(layer), "env_method")]
+        self._base = self._layers[-1]
         self.raw_space: Any = convert_space(self._base.observation_space)
         self.seeds_each = type(self._base).__name__ in ("DummyVecEnv", "SubprocVecEnv")
         self._raw: Any = None
@@ -36,6 +39,7 @@ class SB3Vector(FixedVector):
     def slot(self, index: int) -> Relay:
         """Returns a stand-in that can show either observation."""
         relay = _Slot(self.observation_space, self.action_space)
+        self._with_limit(relay)
         relay.vector = self
         if self._has_mask_method:
             relay.offer_mask(functools.partial(self._ask_mask, index))
@@ -56,7 +60,7 @@ class SB3Vector(FixedVector):
             self._raw = detached(result)
 
         with ExitStack() as stack:
-            stack.enter_context(frozen(self._layers))
+            stack.enter_context(frozen(self._normalizers()))
             for name in ("reset", "step_wait"):
                 stack.enter_context(tapped(self._base, name, listen))
             yield
@@ -70,6 +74,7 @@ class SB3Vector(FixedVector):
         if any(options.values()):
             self.env.set_options([dict(options.get(index) or {}) for index in range(self.size)])
         wrapped = rows_of(detached(self.env.reset()), self.size)
+        self._start_clocks()
         raw = rows_of(self._raw, self.size)
         self._latest = list(zip(raw, self._reset_infos(), strict=True))
         return {index: ((wrapped[index], raw[index]), self._latest[index][1]) for index in seeds}

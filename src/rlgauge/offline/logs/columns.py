@@ -201,14 +201,23 @@ def _refuse(batch: Batch, role: str, values: Array, bad: Array, why: str) -> Non
 
 def _require_numbers(batch: Batch, role: str, values: Any) -> None:
     if isinstance(values, dict):
-        for part in values.values():
-            _require_numbers(batch, role, part)
+        for key, part in values.items():
+            if role.endswith("observation") and _is_text(part):  # Such as an instruction.
+                values[key] = part.astype(str)
+            else:
+                _require_numbers(batch, role, part)
     elif values.dtype.kind not in "biuf":
         is_text = np.array([not _is_number(value) for value in values.tolist()])
         bad = is_text if is_text.any() else ~is_text
         _refuse(batch, role, values, bad, "It should be a number or a list of them.")
     elif values.dtype.kind == "f":
         _refuse(batch, role, values, ~np.isfinite(values), "It should be finite.")
+
+
+def _is_text(values: Any) -> bool:
+    if isinstance(values, dict) or values.ndim != 1 or values.dtype.kind not in "OU":
+        return False
+    return all(isinstance(value, str) and not _is_number(value) for value in values.tolist())
 
 
 def _is_number(value: Any) -> bool:

@@ -40,17 +40,22 @@ class Extent:
     @classmethod
     def of(cls, values: Array, earlier: "Extent | None") -> "Extent":
         """Returns the extent of some more values."""
-        is_whole = values.dtype.kind != "f" or not (values % 1).any()
-        new = cls(
-            values.shape[1:], values.dtype, float(values.min()), float(values.max()), is_whole
-        )
+        if values.dtype.kind == "U":
+            new = cls((), values.dtype, 0, 0, False)
+        else:
+            is_whole = values.dtype.kind != "f" or not (values % 1).any()
+            low, high = float(values.min()), float(values.max())
+            new = cls(values.shape[1:], values.dtype, low, high, is_whole)
         if earlier:
             new.low, new.high = min(new.low, earlier.low), max(new.high, earlier.high)
-            new.is_whole, new.dtype = (
-                is_whole and earlier.is_whole,
-                np.result_type(new.dtype, earlier.dtype),
-            )
+            new.is_whole = new.is_whole and earlier.is_whole
+            new.dtype = np.result_type(new.dtype, earlier.dtype)
         return new
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the values are texts, which only a part of an observation may be."""
+        return bool(self.dtype.kind == "U")
 
 
 class Log:
@@ -121,6 +126,11 @@ class Log:
     def truncated(self) -> int:
         """How many episodes were cut."""
         return self.cut.total()
+
+    @property
+    def has_text(self) -> bool:
+        """Whether a part of its observations is text, to which no model can be fitted."""
+        return any(extent.is_text for extent in self.extents.values())
 
     @property
     def tells_cuts(self) -> bool:

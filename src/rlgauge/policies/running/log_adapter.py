@@ -73,6 +73,8 @@ def _conformed(values: Any, space: Any) -> Any:
     if isinstance(space, kinds.Tuple):
         parts = values if isinstance(values, tuple) else values.T
         return tuple(map(_conformed, parts, space.spaces))
+    if values.dtype.kind == "U":
+        return values
     if values[0].size != math.prod(space.shape):
         raise InputError(
             f"The log's observations have the shape {values.shape[1:]}, not {space.shape}."

@@ -128,22 +128,23 @@ def _require_no_lost_normalizer(
         adapter.checks.append(last.require_raw)
 
 
+def _slot_classes(vector: Any) -> list[str]:
+    """Names the first slot's wrappers, outermost first. Reward wrappers may be left out."""
+    own = getattr(vector, "__dict__", {})
+    if own.get("envs"):
+        wrappers = _wrappers_of(own["envs"][0])
+        return [type(w).__name__ for w in wrappers if not isinstance(w, gymnasium.RewardWrapper)]
+    if "remotes" not in own or vector.closed:
+        return []
+    # Each wrapper prints as its name before what it wraps. Last is the environment.
+    text = vector.env_method("__str__", indices=0)[0]
+    return re.findall(r"<(\w+)", re.sub(r"<[^<>]+(?<! instance)>", "", text, count=1))[:-1]
+
+
 def _slot_wrappers(vector: Any, has_atari: bool) -> list[str]:
     """Names a slot's wrappers that may change what a policy sees or does, innermost first."""
-    names: list[str] = []
-    if slots := vars(vector).get("envs") if vector is not None else None:
-        env = slots[0]
-        while isinstance(env, gymnasium.Wrapper):
-            if not isinstance(env, gymnasium.RewardWrapper):
-                names.append(type(env).__name__)
-            env = env.env
-    elif vector is not None and "remotes" in vars(vector) and not vector.closed:
-        # Each wrapper prints as its name before what it wraps. Last is the environment.
-        text = vector.env_method("__str__", indices=0)[0]
-        names = re.findall(r"<(\w+)", re.sub(r"<[^<>]+(?<! instance)>", "", text, count=1))[:-1]
-        has_atari = "AtariWrapper" in names
     ignored = {*_HARMLESS, *(_ATARI if has_atari else ())}
-    return [name for name in reversed(names) if name not in ignored]
+    return [name for name in reversed(_slot_classes(vector)) if name not in ignored]
 
 
 def _statistics_of(vector: Any) -> dict[str, Any]:
@@ -210,20 +211,20 @@ class _GymnasiumNormalized(Adapted):
 
 
 def _atari_of(vector: Any) -> list[Piece]:
-    """Reads the settings of an AtariWrapper, if a slot with one is in this process."""
-    inner, env = {}, next(iter(getattr(vector, "envs", ())), None)
-    while env is not None:
-        inner[type(env).__name__], env = env, vars(env).get("env")
-    if "WarpFrame" not in inner:
+    """Reads the settings of the first slot's AtariWrapper, in whichever process that is."""
+    names = _slot_classes(vector)
+    if "WarpFrame" not in names:
         return []
+
+    def setting(wrapper: str, name: str, default: Any) -> Any:
+        return vector.get_attr(name, indices=0)[0] if wrapper in names else default
+
     kwargs = {
-        "noop_max": getattr(inner.get("NoopResetEnv"), "noop_max", 0),
-        "frame_skip": getattr(inner.get("MaxAndSkipEnv"), "_skip", 1),
-        "screen_size": inner["WarpFrame"].width,
-        "terminal_on_life_loss": "EpisodicLifeEnv" in inner,
-        "action_repeat_probability": getattr(
-            inner.get("StickyActionEnv"), "action_repeat_probability", 0
-        ),
+        "noop_max": setting("NoopResetEnv", "noop_max", 0),
+        "frame_skip": setting("MaxAndSkipEnv", "_skip", 1),
+        "screen_size": setting("WarpFrame", "width", 84),
+        "terminal_on_life_loss": "EpisodicLifeEnv" in names,
+        "action_repeat_probability": setting("StickyActionEnv", "action_repeat_probability", 0),
     }
     wrap = functools.partial(for_screens, wrap=functools.partial(Atari, **kwargs))
     return [Piece(wrap, {"name": "AtariWrapper", "kwargs": kwargs})]

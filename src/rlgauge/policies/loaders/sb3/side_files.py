@@ -58,11 +58,16 @@ def find_normalizer(
             f"Both {shared[0]} and {shared[1].name} could be the normalizer of {checkpoint.name}. "
             "Name the right one with `normalizer`."
         )
-    if snapshot or checkpoint.stem == "best_model":
+    if snapshot:
+        raise InputError(
+            f"{checkpoint} is from within training and has no normalizer of its own. {shared[0]} "
+            "is from another step, and would give another score. Train with CheckpointCallback's "
+            "save_vecnormalize=True, or name that file with `normalizer` to use it anyway."
+        )
+    if checkpoint.stem == "best_model":
         message = (
-            f"A snapshot from within training uses {shared[0]}, which may have been saved at "
-            "another step and then gives another score. Save a normalizer with each snapshot, or "
-            "name this one with `normalizer` to confirm it."
+            f"The best model uses {shared[0]}, as the RL Zoo does. If that was saved at another "
+            "step, the score is another. Name the file with `normalizer` to confirm it."
         )
         return shared[0], [RunWarning("normalizer-shared", message)]
     return shared[0], []

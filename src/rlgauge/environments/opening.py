@@ -1,0 +1,209 @@
+"""From what the user gave as an environment to a task, by way of a first instance."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from rlgauge.core.errors import InputError, describe
+from rlgauge.core.protocols import Env
+from rlgauge.core.records import RunWarning
+from rlgauge.core.references import Reference, reference
+from rlgauge.core.text import listing
+from rlgauge.environments import families
+from rlgauge.environments.attributes import shared_attributes
+from rlgauge.environments.habits import Habits
+from rlgauge.environments.kinds import Kind, kind_of
+from rlgauge.environments.legacy import layers
+from rlgauge.environments.registrations import Registrations
+from rlgauge.environments.sources import Borrowed, Factory, Registered, Source, find_source
+from rlgauge.environments.task import Lifetime, Task, is_known, is_tested
+from rlgauge.environments.training_wrappers import check_training_wrappers
+from rlgauge.suite.perturb import Perturb
+
+_UNCHANGED = Perturb()
+
+
+class Opened(NamedTuple):
+    """A task, an instance of it that was never reset, and what a run is to say about it."""
+
+    task: Task
+    env: Env
+    warnings: list[RunWarning]
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """How the user wants an environment to be run.
+
+    Attributes:
+        wrappers: Innermost first.
+        reuse: Whether an instance may serve many episodes.
+        perturb: What is to be changed.
+        width: The lanes of a JAX device.
+    """
+
+    wrappers: Sequence[Any] = ()
+    reuse: bool = False
+    perturb: Perturb = _UNCHANGED
+    width: int | None = None
+
+
+def open_task(
+    given: Any,
+    kwargs: Mapping[str, Any],
+    wishes: Wishes,
+    probe: Callable[[Task], Habits] | None = None,
+) -> Opened:
+    """Resolves an environment, and makes an instance. Close that with `Task.close`.
+
+    Args:
+        given: An id, a factory or an instance.
+        kwargs: For its constructor.
+        wishes: How it is to be run.
+        probe: Returns a task's habits.
+    """
+    source, warnings = find_source(given, kwargs)
+    wrappers = tuple(map(reference, wishes.wrappers))
+    try:
+        source, env, habits = _first_instance(source)
+        task = _task_of(source, env, wrappers, wishes, habits)
+        warnings += check_training_wrappers(env, source.name, isinstance(source, Registered))
+        if (paths := [*wishes.perturb.set, *wishes.perturb.scale]) and task.registrations:
+            task = replace(task, shared=_shared_attributes(task, env, paths))
+        if probe and _can_be_probed(task):
+            if habits.is_exclusive:
+                task.close(env)
+            try:
+                task = replace(task, habits=probe(task))
+            except InputError:  # A wrapper that ends episodes at lost lives is the plainer cause.
+                _wrapped(task, env)
+                raise
+            env = source.make() if habits.is_exclusive else env
+        return Opened(task, _wrapped(task, env), [*warnings, *task.habits.notes])
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(
+            f"Cannot make the environment {source.name}: {describe(error)}{_remedy(error)}"
+        ) from error
+
+
+def _wrapped(task: Task, env: Env) -> Env:
+    env = task.kind.wrapped(env, task.wrap)
+    if task.wrappers:
+        check_training_wrappers(task.view(env), task.source.name, rewards_are_the_tasks=True)
+    return env
+
+
+def _first_instance(source: Source) -> tuple[Source, Env, Habits]:
+    """Makes one, and a second beside it unless the code is known."""
+    notes = []
+    if isinstance(source, Factory):
+        source, env = source.make_first()
+        if source.changes:
+            message = (
+                f"Making {source.name} changes its argument {listing(sorted(source.changes))}, so "
+                "each instance gets a copy."
+            )
+            notes.append(RunWarning("env-changes-arguments", message))
+    else:
+        env = source.make()
+    kind = kind_of(env)
+    if is_known(source) or isinstance(source, Borrowed) or not kind.shows_steps:
+        return source, env, Habits()
+    if not (isinstance(source, Factory) or kind.seeds_each(env)):
+        return source, env, Habits(is_exclusive=True)  # A simulator of its own, and a costly one.
+    try:
+        second = source.make()
+    except (Exception, SystemExit) as error:
+        message = (
+            f"A second instance of {source.name} could not be made beside the first "
+            f"({describe(error)}), so each worker has one at a time."
+        )
+        notes.append(RunWarning("env-shares-state", message))
+        return source, env, Habits(is_exclusive=True, notes=tuple(notes))
+    if isinstance(source, Factory) and _is_one_instance(env, second):
+        return Borrowed(second, source.name, source.describe()), second, Habits()
+    with suppress(Exception):
+        second.close()
+    return source, env, Habits(notes=tuple(notes))
+
+
+def _is_one_instance(first: Env, second: Env) -> bool:
+    """Whether a factory has returned one object twice, bare or newly wrapped."""
+    return list(layers(first))[-1] is list(layers(second))[-1]
+
+
+def _task_of(
+    source: Source, env: Env, wrappers: tuple[Reference, ...], wishes: Wishes, habits: Habits
+) -> Task:
+    kind, perturb = kind_of(env), wishes.perturb
+    _require_applicable(kind, wrappers, perturb)
+    lifetime = _lifetime(source, wrappers, wishes.reuse)
+    if lifetime == "borrowed" and (perturb.set or perturb.scale):
+        raise InputError(
+            "Setting attributes would change the environment that was handed over. Give its id or "
+            "a factory of new ones."
+        )
+    return Task(
+        source,
+        wrappers,
+        lifetime,
+        perturb,
+        None if is_known(source) and not wrappers else Registrations(),
+        kind=kind,
+        slots=kind.slots(env, wishes.width),
+        is_seedable=kind.seeds_each(env),
+        habits=habits,
+    )
+
+
+def _require_applicable(kind: Kind, wrappers: tuple[Reference, ...], perturb: Perturb) -> None:
+    if not kind.takes_wrappers and (wrappers or perturb.changes()):
+        raise InputError(
+            "Wrappers and perturbations cannot be compiled. Set a JAX environment's parameters in "
+            "`env_kwargs`, or build the change into its `step`."
+        )
+    allowed = perturb.changes() if kind.perturbations is None else kind.perturbations
+    if refused := [name for name in perturb.changes() if name not in allowed]:
+        raise InputError(
+            f"The perturbation {refused[0]} needs a single environment of one agent. Give that, "
+            "or build the change into this one."
+        )
+
+
+def _can_be_probed(task: Task) -> bool:
+    """The user's own instance is never probed, since that would use up its starts."""
+    return task.kind.shows_steps and task.is_seedable and not task.is_borrowed
+
+
+def _shared_attributes(task: Task, env: Env, paths: list[str]) -> frozenset[str]:
+    if task.habits.is_exclusive:
+        return frozenset(paths)
+    other = task.source.make()
+    try:
+        return shared_attributes(env, other, paths)
+    finally:
+        task.close(other)
+
+
+def _lifetime(source: Source, wrappers: tuple[Reference, ...], reuse: bool) -> Lifetime:
+    if isinstance(source, Borrowed):
+        return "borrowed"
+    if is_tested(source) and source.name not in families.LEAKY and not wrappers:
+        assert isinstance(source, Registered)
+        if not families.is_unseeded(source.spec):
+            return "clean"
+    return "reused" if reuse else "fresh"
+
+
+def _remedy(error: BaseException) -> str:
+    if isinstance(error, gymnasium.error.DependencyNotInstalled):
+        extras = [name for name in ("box2d", "mujoco") if name in str(error).lower()]
+        return "".join(f"\nOr run: pip install 'rlgauge[{name}]'" for name in extras)
+    if isinstance(error, ModuleNotFoundError):
+        return "\nInstall the package that provides it."
+    return "\nCheck its arguments and its wrappers."

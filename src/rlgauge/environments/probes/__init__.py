@@ -1,0 +1,1 @@
+"""Short trials of what an engine assumes about an environment. A run and `check` share them."""

@@ -1,0 +1,189 @@
+"""Runs all the probes on one environment: on two instances, unless it behaves oddly."""
+
+import weakref
+from collections.abc import Callable, Collection
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from rlgauge.core.errors import InputError
+from rlgauge.core.global_state import RandomState, preserved_random_state, seed_global_generators
+from rlgauge.core.records import RunWarning
+from rlgauge.core.structures import spaces_key
+from rlgauge.core.text import listing
+from rlgauge.environments.generators import own_generators, state_of
+from rlgauge.environments.habits import Habits
+from rlgauge.environments.probes.playing import Player
+from rlgauge.environments.probes.sharing import disturbance
+from rlgauge.environments.probes.starts import RESETS, STEPS, about_starts
+from rlgauge.environments.reset_options import reset_options
+from rlgauge.environments.steps import spaces_of
+from rlgauge.environments.task import Task
+from rlgauge.suite.perturb import Perturb
+
+#: The first of the few seeds that the probes use.
+PROBE_SEED = 2_000_000_011
+
+
+class Refusal(InputError):  # noqa: N818
+    """The environment would give a wrong result. Any other fault is its episodes' to report."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The trial of one task.
+
+    Attributes:
+        task: The environment. Perturbations of its actions and observations are left out.
+        common_options: What every reset is given.
+        own_options: Those of the first episode, as JSON.
+        checks: Each raises InputError if the five values of a step could not be measured.
+        steps: The length of each short episode. With none, only the reset options are tried.
+    """
+
+    task: Task
+    common_options: dict[str, Any] = field(default_factory=dict)
+    own_options: str | None = None
+    checks: Collection[Callable[[tuple[Any, ...]], None]] = ()
+    steps: int = STEPS
+
+    def __call__(self, beat: Callable[[], None] = lambda: None) -> Habits:
+        """Returns what was seen. `beat` is called after each reset and step.
+
+        Raises:
+            InputError: It would give a wrong result, and nothing here can mend that.
+        """
+        trial = _Trial(self, beat)
+        with preserved_random_state(), closing(trial):
+            try:
+                trial.run()
+            except Refusal:
+                raise
+            except (Exception, SystemExit):
+                pass  # Its episodes will meet the same fault, and say where.
+        return trial.habits
+
+
+class _Trial:
+    def __init__(self, probe: Probe, beat: Callable[[], None]) -> None:
+        self._probe, self._beat = probe, beat
+        task, self._name = probe.task, probe.task.source.name
+        self.habits = Habits(is_exclusive=task.habits.is_exclusive, notes=task.habits.notes)
+        attributes = Perturb(set=task.perturb.set, scale=task.perturb.scale)
+        self._task = replace(task, perturb=attributes, habits=self.habits)
+        self._players = ExitStack()
+
+    def close(self) -> None:
+        self._players.close()
+
+    def run(self) -> None:
+        task, seed, steps = self._task, PROBE_SEED, self._probe.steps
+        if not steps:
+            self._one_player()
+            return
+        # A vector's slots may be processes, which are slow to start.
+        is_alone = task.kind.has_slots or task.is_borrowed
+        player, other = self._one_player() if is_alone else self._two_players()
+        plays = [player.go_on(steps)]
+        self._about_steps(player, seed)
+        plays += [player.play(seed, steps) for _ in range(RESETS - 1)]
+        repeats = all(map(plays[0].is_same, plays))
+        if other:
+            self._about_sharing(player, other, repeats)
+        self._players.close()
+        if task.is_borrowed:
+            self._note(is_unseeded=not repeats)
+            return
+        try:
+            self.habits = about_starts(plays, seed, steps, self._new, self._name, self.habits)
+        except InputError as error:
+            raise Refusal(str(error)) from None
+
+    def _one_player(self) -> tuple[Player, None]:
+        self._first_reset(player := self._new(PROBE_SEED), PROBE_SEED)
+        return player, None
+
+    def _two_players(self) -> tuple[Player, Player | None]:
+        """Returns an instance that has just been reset, and another if both can be alive."""
+        self._first_reset(other := self._new(PROBE_SEED + 1), PROBE_SEED + 1)
+        carried = _carried_generators(other, PROBE_SEED + 1)
+        if self.habits.is_exclusive:
+            other.close()
+        (player := self._new(PROBE_SEED)).reset(PROBE_SEED)
+        own = own_generators(player.env)
+        fixed = frozenset(p for p in carried if p in own and state_of(own[p]) == carried[p])
+        seeds_globals = player.globals_when_made.overlaps(other.globals_when_made)
+        player.generators = fixed
+        self._note(generators=fixed, seeds_globals=seeds_globals)
+        return player, None if self.habits.is_exclusive else other
+
+    def _note(self, *notes: RunWarning, **habits: Any) -> None:
+        self.habits = replace(self.habits, notes=(*self.habits.notes, *notes), **habits)
+
+    def _new(self, seed: int) -> Player:
+        probe = self._probe
+
+        def options() -> Any:
+            return reset_options(probe.common_options, probe.own_options)
+
+        player = Player(self._task, seed, options, self._beat)
+        player.generators = self.habits.generators
+        return self._players.enter_context(closing(player))
+
+    def _first_reset(self, player: Player, seed: int) -> None:
+        before = spaces_key(spaces_of(player.env))
+        player.reset(seed)
+        if spaces_key(settled := spaces_of(player.env)) != before:
+            self._note(spaces=settled)
+        if self._probe.own_options is None:  # A table's row may need only some of its columns.
+            _require_options_read(player, self._name)
+
+    def _about_steps(self, player: Player, seed: int) -> None:
+        after = RandomState.capture()
+        seed_global_generators(seed)
+        self._note(takes_ints=bool(player.takes_ints), draws_from_globals=after.has_moved())
+        try:
+            for result in () if self._task.kind.has_seats else player.steps:
+                for check in self._probe.checks:
+                    check(result)
+        except InputError as error:
+            raise Refusal(f"{str(error).removesuffix('.')}.") from None
+
+    def _about_sharing(self, player: Player, other: Player, repeats: bool) -> None:
+        steps = 3 * self._probe.steps
+        alone = player.play(PROBE_SEED, steps) if repeats else None
+        beside, is_changed = disturbance(player, other, PROBE_SEED, steps if repeats else 0)
+        if alone and not is_changed and not alone.is_alike(beside):
+            # Both may draw from the global generators, which an engine sees to by itself.
+            is_changed = not self.habits.draws_from_globals
+        if is_changed:
+            message = (
+                f"Two live instances of {self._name} disturbed each other, so each worker runs one "
+                "episode at a time."
+            )
+            self._note(RunWarning("env-shares-state", message), shares_state=True)
+
+
+def _carried_generators(player: Player, seed: int) -> dict[str, bytes]:
+    """Returns the states of the own generators that a second reset does not put back."""
+    states = {path: state_of(g) for path, g in own_generators(player.env).items()}
+    if not states:
+        return {}
+    for generator in own_generators(player.env).values():
+        generator.random()
+    player.reset(seed)
+    now = own_generators(player.env)
+    return {p: state for p, state in states.items() if p in now and state_of(now[p]) != state}
+
+
+def _require_options_read(player: Player, name: str) -> None:
+    """Refuses reset options that the latest reset has neither looked at nor kept for later."""
+    if player.options is None:
+        return
+    read, held = player.options.read, weakref.ref(player.options)
+    player.options = None
+    if held() is None and (unread := [repr(key) for key in read if not read[key]]):
+        raise Refusal(
+            f"{name} never looks at the reset option {listing(unread)}, so that would have no "
+            "effect. Check its spelling against the environment's `reset`."
+        )

@@ -1,0 +1,130 @@
+"""Does the seed choose the start? Or does the start follow from the resets before it?"""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlgauge.core.errors import InputError
+from rlgauge.core.records import RunWarning
+from rlgauge.environments.habits import Habits
+from rlgauge.environments.probes.playing import Numbers, Play, Player, are_alike, near
+
+#: The resets of one instance that are compared, and the steps that follow each.
+RESETS, STEPS = 8, 2
+#: A longer sequence, and up to so many new instances, tell a pattern from chance.
+_SEQUENCE, _INSTANCES = 12, 3
+_IN_TURN_REMEDY = (
+    "Draw the start from `self.np_random` after `super().reset(seed=seed)`. Or give one instance "
+    "instead of its id or factory, and it serves every episode in turn."
+)
+
+
+def about_starts(
+    plays: list[Play], seed: int, steps: int, new: Callable[[int], Player], name: str, known: Habits
+) -> Habits:
+    """Finds out why one seed gave different episodes on one instance, if it did.
+
+    Args:
+        plays: Those episodes, the first being the instance's first.
+        seed: Their seed.
+        steps: Their length.
+        new: Makes another instance for the episode with some seed.
+        name: The environment's.
+        known: What the other probes have seen.
+
+    Raises:
+        InputError: No order of episodes would give each of them a start of its own.
+    """
+    first = plays[0]
+    if (
+        turn := next((k for k, play in enumerate(plays) if not play.is_alike(first)), None)
+    ) is None:
+        return replace(known, keeps_state=not all(map(first.is_same, plays)))
+    with closing(new(seed)) as player:
+        for _ in range(turn):
+            player.reset(seed)
+        unplayed = player.play(seed, steps)
+    if unplayed.is_alike(first):  # So it was the steps that left something behind.
+        _require_seeded_starts(plays, seed, new, name)
+        return replace(known, keeps_state=True)
+    sequence, follows = _entries_in_turn(seed, new)
+    if not follows.any():
+        with closing(new(seed)) as player:
+            is_unseeded = not player.play(seed, steps).is_alike(first)
+        return replace(known, is_unseeded=is_unseeded, keeps_state=not is_unseeded)
+    count = len({row.tobytes() for row in sequence[:RESETS, follows]})
+    seen = (
+        f"With one seed, {RESETS} resets of one instance of {name} gave {max(count, 2)} starts, "
+        "and every new instance went through the same ones whatever its seed"
+    )
+    if not _is_independent_of_steps(sequence, follows, seed, new):
+        raise InputError(f"{seen}. They also depend on the steps in between. {_IN_TURN_REMEDY}")
+    note = RunWarning("env-ignores-seed", f"{seen}, so episode k gets its k-th start.")
+    return replace(known, starts_in_turn=True, notes=(*known.notes, note))
+
+
+def _require_seeded_starts(
+    plays: list[Play], seed: int, new: Callable[[int], Player], name: str
+) -> None:
+    """Refuses one that goes on where its last episode ended, as one that replays a market may."""
+    if (count := len({play.start.tobytes() for play in plays})) <= len(plays) // 2:
+        return
+    for other in range(seed + 1, seed + RESETS):
+        with closing(new(other)) as player:
+            if not are_alike(player.play(other, 0).start, plays[0].start):
+                return
+    raise InputError(
+        f"On new instances of {name}, {RESETS} seeds gave 1 start. On one instance, {len(plays)} "
+        f"episodes gave {count}, each of which depends on the steps before it. {_IN_TURN_REMEDY}"
+    )
+
+
+def _entries_in_turn(seed: int, new: Callable[[int], Player]) -> tuple[Numbers, NDArray[np.bool_]]:
+    """Returns an instance's sequence of starts, and which of their entries every instance repeats.
+
+    Each instance is made, and first reset, under another seed. If that chooses the sequence, new
+    instances give the right starts as they are.
+    """
+
+    def sequence_under(first_seed: int) -> Numbers:
+        with closing(new(first_seed)) as player:
+            player.reset(first_seed)
+            return _table([player.play(seed, STEPS) for _ in range(_SEQUENCE)])
+
+    sequence = sequence_under(seed)
+    follows = varies = np.asarray(~near(sequence, sequence[:1]).all(axis=0))
+    for other in range(seed + 1, seed + _INSTANCES):
+        if follows.any():
+            follows = follows & _agreement(sequence, sequence_under(other)).all(axis=0)
+        if np.array_equal(follows, varies):
+            break
+    return sequence, follows
+
+
+def _is_independent_of_steps(
+    sequence: Numbers, follows: NDArray[np.bool_], seed: int, new: Callable[[int], Player]
+) -> bool:
+    """Whether a worker that skips the episodes before one gets the same start for it."""
+    with closing(new(seed)) as player:
+        for _ in range(_SEQUENCE - 1):
+            player.reset(seed)
+        last = _table([player.play(seed, STEPS) for _ in range(2)])
+    return bool(_agreement(sequence[-2:], last)[:, follows].all())
+
+
+def _table(plays: list[Play]) -> Numbers:
+    """Has a row for each. A goal that no observation shows may still show in the first rewards."""
+    width = 8 * STEPS
+    rows = [np.concatenate([_fitted(play.outcomes, width), play.start]) for play in plays]
+    return np.array([_fitted(row, max(map(len, rows))) for row in rows])
+
+
+def _fitted(numbers: Numbers, size: int) -> Numbers:
+    return np.pad(numbers[:size], (0, max(0, size - len(numbers))))
+
+
+def _agreement(table: Numbers, other: Numbers) -> NDArray[np.bool_]:
+    return near(table, np.array([_fitted(row, table.shape[1]) for row in other]))

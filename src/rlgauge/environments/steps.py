@@ -1,0 +1,42 @@
+"""The forms of `step` and of spaces that environments have beyond Gymnasium's own."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from rlgauge.core.errors import InputError
+from rlgauge.core.protocols import Env, Spaces
+
+#: Where the cost of a six-value step goes, as in Safety-Gymnasium's own conversion.
+COST = "cost"
+
+
+def with_cost_in_info(result: Any) -> tuple[Any, ...]:
+    """Returns the five values of a step. Safety-Gymnasium's has a cost after its reward."""
+    if len(result) == 5:
+        return tuple(result)
+    if len(result) != 6:
+        raise InputError(f"`step` returns {len(result)} values, and should return five")
+    observation, reward, cost, terminated, truncated, info = result
+    return observation, reward, terminated, truncated, {**(info or {}), COST: cost}
+
+
+class Settled(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Declares at once the spaces that an environment will have after its first reset."""
+
+    def __init__(self, env: Env, spaces: Spaces) -> None:
+        super().__init__(env)
+        self.observation_space, self.action_space = spaces.observation, spaces.action  # type: ignore[assignment]
+
+
+def spaces_of(env: Any) -> Spaces:
+    """Returns an environment's spaces, each None if it declares none."""
+    return Spaces(getattr(env, "observation_space", None), getattr(env, "action_space", None))
+
+
+def plain_action(action: Any, space: Any) -> Any:
+    """Returns a discrete action as a number, as `space.sample()` would, and any other as it is."""
+    is_array = type(action) is np.ndarray and action.size == 1
+    return np.int64(action.item()) if is_array and isinstance(space, Discrete) else action
