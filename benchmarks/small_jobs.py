@@ -1,16 +1,20 @@
 """Jobs in which start-up, or the cost of an episode, is most of the time."""
 
 import compileall
+import itertools
 import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import rlgauge
 from benchmarks import harness, peers
+from rlgauge.runner.probing import Prober
 
 LEAST_TIMES_SB3, MOST_WITH_WORKERS, LEAST_OF_LIMIT = 10, 1.25, 0.6
+MOST_FOR_PROBES = 0.1
 USUAL_SCRIPT = """
 import sys
 import gymnasium
@@ -50,6 +54,26 @@ def short_episodes(seconds, repeats):
     return map(statistics.mean, zip(*rounds, strict=True))
 
 
+def own_environment(env_id):
+    """Is the user's code as far as rlgauge can tell, and so is probed."""
+    return harness.make(env_id)
+
+
+def probes_share(policy, env_id, workers, repeats):
+    """Returns the median time that the probes add to a call of `evaluate`, as a share of it."""
+
+    def seconds():
+        settings = {"env_kwargs": {"env_id": env_id}, "workers": workers, "progress": False}
+        return harness.timed(rlgauge.evaluate, policy, own_environment, **settings)[1]
+
+    ratios = []
+    for _ in range(repeats):
+        probed = seconds()
+        with mock.patch.object(Prober, "__call__", lambda _, __, probe: probe.task.habits):
+            ratios.append(probed / seconds())
+    return statistics.median(ratios) - 1
+
+
 def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--repeats", type=int, default=15)
@@ -67,9 +91,14 @@ def main():
         ["Two workers, against none", f"{two / none:.2f} times"],
         ["`random` on CartPole, of its limit", f"{ours / limit:.0%} ({ours:,.0f} steps a second)"],
     ]
+    shares = []
+    for probed, workers in itertools.product(harness.AGENTS[:2], (0, 2)):
+        path = probed.path(arguments.zoo)
+        shares.append(probes_share(path, probed.env, workers, arguments.repeats))
+        rows.append([f"The probes on {probed.env}, with {workers} workers", f"{shares[-1]:+.1%}"])
     harness.print_table(["Measure", "Result"], rows)
     is_quick = theirs / two >= LEAST_TIMES_SB3 and two / none <= MOST_WITH_WORKERS
-    return 0 if is_quick and ours / limit >= LEAST_OF_LIMIT else 1
+    return 0 if is_quick and ours / limit >= LEAST_OF_LIMIT and max(shares) < MOST_FOR_PROBES else 1
 
 
 if __name__ == "__main__":

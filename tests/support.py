@@ -1,6 +1,7 @@
 """What many tests do."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -91,11 +92,12 @@ def is_running(process):
 
 
 def workers_of(pid=None):
-    """The live descendants of a process, other than Python's own resource trackers."""
+    """The live descendants of a process, other than Python's own helpers."""
 
     def is_worker(child):
         try:
-            return is_running(child) and "resource_tracker" not in " ".join(child.cmdline())
+            words = " ".join(child.cmdline())
+            return is_running(child) and not re.search("resource_tracker|forkserver", words)
         except psutil.NoSuchProcess:
             return False
 

@@ -38,7 +38,7 @@ def test_a_signal_saves_exits_130_and_leaves_no_process(tmp_path, number, worker
 @pytest.mark.parametrize("how", ["hang", *["spin"] * (sys.platform == "linux")])
 @pytest.mark.slow
 def test_workers_end_when_the_parent_is_killed_even_in_the_middle_of_a_step(tmp_path, how):
-    env = f"{ENVS}:Faulty(how='{how}', bad=None, once='{tmp_path}')"
+    env = f"{ENVS}:Faulty(how='{how}', bad=(1, 2), once='{tmp_path}')"
     process = start("run", "random", "--env", env, "--seeds", 1, 2, "--workers", 2)
     wait_until(lambda: len(list(tmp_path.glob("*.done"))) == 2)
     family = workers_of(process.pid)

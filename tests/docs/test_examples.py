@@ -50,6 +50,7 @@ def readers_files(tmp_path_factory):
     names = ["model", "old", "new", "current", "candidate", "runs/x/best_model"]
     names += [f"checkpoints/model_{step}_steps" for step in (1000, 2000)]
     names += [f"runs/{algorithm}/{run}/model" for algorithm in ("ppo", "a2c") for run in (1, 2)]
+    names += [f"runs/{name}/Pendulum-v1/{run}/model" for name in ("ppo", "a2c") for run in (1, 2)]
     for at, name in enumerate(names):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         new_model(PPO, gymnasium.make("Pendulum-v1"), 0.2 + at / 10).save(folder / name)

@@ -222,11 +222,11 @@ def test_a_reward_that_is_not_finite_fails_its_episode_by_name(value):
 
 @pytest.mark.parametrize(
     ("rewards", "expected"),
-    [([1e308, 1e308], "not finite"), ([None], "reward is None"), ([np.ones(2)], "one number")],
+    [([1e308, 1e308], "not finite"), ([None], "reward is None"), ([1, np.ones(2)], "2 objectives")],
 )
 def test_a_return_must_be_one_finite_number(rewards, expected):
     with pytest.raises(rlgauge.EpisodeError, match=expected):
-        rlgauge.evaluate(zero, lambda: envs.Scripted(rewards), episodes=1)
+        rlgauge.evaluate(zero, envs.Scripted(rewards), episodes=1)
 
 
 def test_rewards_of_any_numeric_type_are_summed_in_double_precision():

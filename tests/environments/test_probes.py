@@ -34,6 +34,7 @@ class Goals(envs.Count):
             "python": lambda: self.parts.python.randrange(50),
             "legacy": lambda: self.parts.legacy.randint(50),
             "rota": lambda: self.turn % 4,
+            "long rota": lambda: self.turn % 25,
         }[self.source]()
 
     def observe(self):
@@ -49,7 +50,7 @@ def goals_in_a_plain_loop(count, **kwargs):
 
 
 @pytest.mark.parametrize("is_hidden", [False, True])
-@pytest.mark.parametrize("source", ["generator", "python", "legacy", "rota"])
+@pytest.mark.parametrize("source", ["generator", "python", "legacy", "rota", "long rota"])
 def test_episode_k_gets_the_kth_start(source, is_hidden):
     kwargs = {"source": source, "is_hidden": is_hidden}
     results = rlgauge.evaluate("random", Goals, env_kwargs=kwargs, episodes=30)

@@ -4,6 +4,7 @@ import signal
 import pytest
 
 import rlgauge
+from tests.envs import PROBE_SEEDS
 from tests.ray_cluster import ON_RAY
 from tests.support import EXAMPLE, command, finish, start, wait_until
 
@@ -52,7 +53,8 @@ def arguments(log, out, pause=0.0):
 
 
 def resets(log):
-    return [line.split() for line in log.read_text().splitlines()] if log.exists() else []
+    lines = map(str.split, log.read_text().splitlines() if log.exists() else [])
+    return [(node, seed) for node, seed in lines if int(seed) not in PROBE_SEEDS]
 
 
 def test_policies_and_modules_reach_nodes_that_cannot_see_the_files(ray_cluster, project, tmp_path):
@@ -66,11 +68,14 @@ def test_policies_and_modules_reach_nodes_that_cannot_see_the_files(ray_cluster,
     try:
         group = ray.util.placement_group([{"CPU": 1}] * 2)
         assert group.wait(30)
+        earlier = len(ray._private.state.actors())
         process = start(
             *arguments(log, out), "--executor", "ray", "--address", ray_cluster.address, cwd=project
         )
-        wait_until((out / "run.json").exists)
-        shutil.rmtree(project)
+        wait_until(lambda: len(ray._private.state.actors()) > earlier)
+        for folder in ("agent", "my_package"):
+            shutil.rmtree(project / folder)
+        (project / "imported_late.py").unlink()
         ray.util.remove_placement_group(group)
     finally:
         ray.shutdown()
@@ -78,6 +83,21 @@ def test_policies_and_modules_reach_nodes_that_cannot_see_the_files(ray_cluster,
     assert run.code == 0, run.err
     assert "driver" not in {node for node, _ in resets(log)}
     assert rlgauge.load(out).episodes.equals(rlgauge.load(tmp_path / "local").episodes)
+
+
+def test_so_do_the_modules_of_a_later_condition(ray_cluster, tmp_path):
+    conditions = []
+    for name, length in [("first", 2), ("second", 5)]:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / f"{name}_rules.py").write_text(f"LENGTH = {length}")
+        (tmp_path / name / "env.py").write_text(
+            f"import gymnasium, {name}_rules\n"
+            f"make = lambda: gymnasium.make('Acrobot-v1', max_episode_steps={name}_rules.LENGTH)"
+        )
+        conditions.append({"name": name, "env": f"{tmp_path / name}/env.py:make"})
+    suite = {"policies": "random", "conditions": conditions, "episodes": 1}
+    results = rlgauge.run(suite, executor="ray", address=ray_cluster.address)
+    assert results.episodes["length"].to_pylist() == [2, 5]
 
 
 def test_sigterm_saves_and_exits_130(ray_cluster, project, tmp_path):

@@ -64,11 +64,13 @@ def test_the_manifest_holds_what_it_takes_to_trust_the_rows(tmp_path):
 def as_if_interrupted(folder, finished):
     """Leaves only a journal, with one line for each of some episodes."""
     manifest, _ = read_folder(folder)
+    fingerprints = column(rlgauge.load(folder), "fingerprint")
     (folder / "episodes.parquet").unlink()
     with closing(FolderWriter(folder)) as writer:
         for number in finished:
             length = 10 if number % 2 else 1
-            row = Row(Episode(0, number, number), 0, None, length, length, length, True, False, 0)
+            values = length, length, length, True, False, fingerprints[number]
+            row = Row(Episode(0, number, number), 0, None, *values)
             writer.append(Entry(manifest.key(manifest.cells[0]), columns_of([row]), 0.0))
     return folder / "journal.log"
 

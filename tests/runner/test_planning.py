@@ -10,7 +10,7 @@ import rlgauge
 from rlgauge.runner.names import distinct_names, path_names
 from rlgauge.runner.scheduler import job_sizes
 from tests import envs
-from tests.support import codes, column
+from tests.support import column
 
 
 @given(st.integers(0, 50_000), st.integers(1, 70), st.integers(1, 128), st.integers(0, 200))
@@ -103,10 +103,11 @@ def test_every_fault_is_reported_at_once():
     assert str(raised.value).startswith("There are 4 faults")
 
 
-def test_repeated_seeds_run_as_given_with_a_warning():
-    results = rlgauge.evaluate("random", envs.PaysSeed, seeds=[4, 4, 2**40])
-    assert results.returns.tolist() == [4, 4, 2**40]
-    assert "repeated-seeds" in codes(results)
+def test_a_seed_may_be_large_but_not_repeated():
+    results = rlgauge.evaluate("random", envs.PaysSeed, seeds=[4, 2**40])
+    assert results.returns.tolist() == [4, 2**40]
+    with pytest.raises(rlgauge.InputError, match="The seed 4 is given 2 times"):
+        rlgauge.evaluate("random", envs.PaysSeed, seeds=[4, 4, 5])
 
 
 def test_help_shows_each_keyword_with_its_default():

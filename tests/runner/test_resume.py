@@ -11,7 +11,10 @@ from tests.support import ENVS, EXAMPLE, codes, column, message
 
 @pytest.fixture
 def run(tmp_path):
-    """Evaluates into one folder. Returns the results, and the seeds that had to be run."""
+    """Evaluates into one folder. Returns the results, and the seeds that had to be run.
+
+    Among those is the first stored one of each cell, which verifies the rest.
+    """
     log = tmp_path / "log"
 
     def run(policy="random", env=f"{ENVS}:PaysSeed", **options):
@@ -27,25 +30,25 @@ def test_only_what_is_missing_runs(run, tmp_path):
     first, ran = run(seeds=range(4))
     assert ran == [0, 1, 2, 3]
     again, ran = run(seeds=range(4), lanes=2, workers=1)
-    assert (ran, again.episodes) == ([], first.episodes)
+    assert (ran, again.episodes) == ([0], first.episodes)
     more, ran = run(seeds=range(6))
-    assert (ran, more.returns.tolist()) == ([4, 5], list(range(6)))
+    assert (ran, more.returns.tolist()) == ([0, 4, 5], list(range(6)))
     _, ran = run(["random", f"{ENVS}:zero"], seeds=range(6))
-    assert ran == list(range(6))
+    assert ran == [0, *range(6)]
     assert rlgauge.load(tmp_path / "out").episodes.num_rows == 12
 
 
 def test_asking_for_less_reports_less_and_loses_nothing(run, tmp_path):
     run(["random", f"{ENVS}:zero"], episodes=6)
     fewer, ran = run(episodes=2)
-    assert (ran, fewer.episodes.num_rows, fewer.policies) == ([], 2, ["random"])
+    assert (len(ran), fewer.episodes.num_rows, fewer.policies) == (1, 2, ["random"])
     assert rlgauge.load(tmp_path / "out").episodes.num_rows == 12
 
 
 def test_names_are_only_labels(run, tmp_path):
     run({"before": "random"}, episodes=3)
     results, ran = run({"after": "random", "twin": "random"}, episodes=3)
-    assert (ran, column(results, "policy")) == ([], ["after"] * 3 + ["twin"] * 3)
+    assert (len(ran), column(results, "policy")) == (1, ["after"] * 3 + ["twin"] * 3)
     assert rlgauge.load(tmp_path / "out").episodes.equals(results.episodes)
 
 
@@ -65,7 +68,7 @@ def test_ctrl_c_keeps_what_has_finished(run, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         run(**options)
     assert rlgauge.load(tmp_path / "out").episodes.num_rows == 10
-    assert run(**options)[1] == list(range(10, 24))
+    assert run(**options)[1] == [0, *range(10, 24)]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +126,7 @@ def test_an_object_in_memory_resumes_only_under_its_version(run):
     ):
         run(lambda _: 0, episodes=2)
     run(lambda _: 0, episodes=2, version="a", replace=True)
-    assert run(lambda _: 0, episodes=2, version="a")[1] == []
+    assert len(run(lambda _: 0, episodes=2, version="a")[1]) == 1
     with pytest.raises(rlgauge.InputError, match="`version`"):
         run(lambda _: 0, episodes=2, version="b")
 
@@ -186,7 +189,7 @@ def test_a_new_condition_may_take_over_a_default_name(tmp_path):
         ["PaysSeed length=2", "PaysSeed"],
         [10, 5],
     )
-    assert envs.logged(tmp_path / "log") == [5, 5]
+    assert envs.logged(tmp_path / "log") == [5, 5, 5]  # The second verifies the first.
 
 
 def test_specs_that_differ_only_in_their_wrappers_are_different_conditions():

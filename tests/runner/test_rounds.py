@@ -45,9 +45,11 @@ def test_a_race_resumes_and_takes_a_higher_cap(tmp_path):
     assert capped.winner.tied_with
     assert capped.winner.mean is None
     finished = race(**options)
-    assert len(logged(log)) == len(finished.episodes) + 100
+    cells = len(finished.policies)  # A resume verifies one episode of each.
+    assert len(logged(log)) == len(finished.episodes) + 100 + cells
+    log.unlink()
     assert counts(race(**options)) == counts(finished) == counts(race())
-    assert len(logged(log)) == len(finished.episodes) + 100
+    assert len(logged(log)) == cells + 1  # The confirmation is a run of its own.
 
 
 def test_stored_episodes_beyond_the_decision_change_nothing(tmp_path):

@@ -24,7 +24,7 @@ def test_merged_shards_are_the_whole_run(suite, tmp_path, parts):
     merged = rlgauge.merge(folders[1:], tmp_path / "all")
     assert codes(merged) == {"few-episodes"}
     assert rlgauge.run(suite, out=tmp_path / "all").episodes.equals(merged.episodes)
-    assert len(envs.logged(tmp_path / "log")) == 42
+    assert len(envs.logged(tmp_path / "log")) == 42 + 6  # One of each cell verifies the rest.
     assert merged.episodes.equals(rlgauge.run(suite).episodes)
 
 
@@ -83,7 +83,7 @@ def test_stopped_after_ten_of_twenty_four_it_runs_fourteen(tmp_path):
     assert rlgauge.load(tmp_path / "out").episodes.num_rows == 10
     (tmp_path / "again").touch()
     assert rlgauge.run(suite, out=tmp_path / "out").episodes.num_rows == 24
-    assert len(envs.logged(log)) == 10 + 14
+    assert len(envs.logged(log)) == 10 + 14 + 3  # One of each stored cell verifies the rest.
 
 
 def test_a_matrix_in_which_everything_fails_stops_early():

@@ -267,7 +267,7 @@ def test_tables_on_one_environment_are_kept_apart_and_may_grow(tmp_path):
         False,
     )
     run(a="1\n2\n4", b="1\n3")
-    assert envs.logged(log) == [4]
+    assert envs.logged(log) == [9, 1, 1, 4]  # One stored episode of each verifies the rest.
     with pytest.raises(rlgauge.InputError, match="of a have other seeds or starts"):
         run(a="1\n5\n4", b="1\n3")
 

@@ -20,7 +20,9 @@ def about_repeating(bench: Bench, rows: list[Row]) -> Iterator[RunWarning]:
     """
     task, condition = bench.condition.task, bench.condition
     first = bench.cell.starts.options_at(np.arange(1))[0]
-    habits = Probe(task, dict(condition.reset_options), first, steps=bench.steps)()
+    habits = Probe(
+        task, dict(condition.reset_options), first, steps=bench.steps, further_seeds=12
+    )()
     yield from (note for note in habits.notes if note not in task.habits.notes)
     if habits.is_unseeded:
         yield RunWarning(

@@ -1,7 +1,7 @@
 """From what the user gave as an environment to a task, by way of a first instance."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -72,7 +72,7 @@ def open_task(
         task = _task_of(source, env, wrappers, wishes, habits)
         warnings += check_training_wrappers(env, source.name, isinstance(source, Registered))
         if (paths := [*wishes.perturb.set, *wishes.perturb.scale]) and task.registrations:
-            task = replace(task, shared=_shared_attributes(task, env, paths))
+            task = replace(task, shared=_shared_attributes(task, paths))
         if probe and _can_be_probed(task):
             if habits.is_exclusive:
                 task.close(env)
@@ -180,14 +180,14 @@ def _can_be_probed(task: Task) -> bool:
     return task.kind.shows_steps and task.is_seedable and not task.is_borrowed
 
 
-def _shared_attributes(task: Task, env: Env, paths: list[str]) -> frozenset[str]:
+def _shared_attributes(task: Task, paths: list[str]) -> frozenset[str]:
     if task.habits.is_exclusive:
         return frozenset(paths)
-    other = task.source.make()
-    try:
-        return shared_attributes(env, other, paths)
-    finally:
-        task.close(other)
+    with ExitStack() as cleanup:  # Not the first instance, which was made from copies.
+        pair = task.source.make(), task.source.make()
+        for env in pair:
+            cleanup.callback(task.close, env)
+        return shared_attributes(*pair, paths)
 
 
 def _lifetime(source: Source, wrappers: tuple[Reference, ...], reuse: bool) -> Lifetime:

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -31,16 +32,20 @@ _SAME_INSTALL = "Every node needs the same rlgauge and environment packages as t
 class _Runner:
     """The actor. It works only while it is asked for a value, which bounds what can pile up."""
 
-    def set_up(self, modules: LocalModules) -> str:
+    def set_up(self) -> str:
         os.environ.update(ONE_THREAD)
-        modules.install()
+        self._modules: Any = None
         self._cleanup = ExitStack()
         self._cleanup.enter_context(one_thread())
         self._workspace = Workspace()
         self._cleanup.callback(self._workspace.close)
         return __version__
 
-    def begin(self, ticket: int, job: bytes) -> Message | Ended | None:
+    def begin(self, ticket: int, job: bytes, modules: list[Any]) -> Message | Ended | None:
+        """Starts a job. The reference to the modules is in a list, or Ray would fetch it."""
+        if modules != self._modules:
+            ray.get(modules[0]).install()
+            self._modules = modules
         self._events = run_job(ticket, job, self._workspace)
         return self.advance()
 
@@ -93,12 +98,15 @@ class RayExecutor:
                 f"No node of the Ray cluster has {self._needs} for a worker. Lower `worker_cpus` "
                 "or `worker_gpus`, or set `workers` to have an autoscaler asked for nodes."
             )
-        self._modules = ray.put(LocalModules())
+        self._modules: list[Any] = []
+        self._imported = 0
         self._last_staffed = monotonic()
 
     def submit(self, ticket: int, job: Job) -> None:
         """Queues a job for the next free worker."""
         self._waiting[ticket] = pickled(job)
+        if len(sys.modules) != self._imported:  # A later condition may have brought its own.
+            self._modules, self._imported = [ray.put(LocalModules())], len(sys.modules)
         self._dispatch()
 
     def poll(self) -> list[Message | Ended]:
@@ -123,11 +131,12 @@ class RayExecutor:
         busy = sum(worker.ticket is not None for worker in self._workers)
         while len(self._workers) < min(self.slots, busy + len(self._waiting)):
             actor = self._actor_class.remote()
-            self._workers.append(_Worker(actor, deque([actor.set_up.remote(self._modules)])))
+            self._workers.append(_Worker(actor, deque([actor.set_up.remote()])))
         for worker in self._workers:
             if self._waiting and worker.is_up and worker.ticket is None:
                 worker.ticket = ticket = next(iter(self._waiting))
-                worker.calls = deque([worker.actor.begin.remote(ticket, self._waiting.pop(ticket))])
+                job = self._waiting.pop(ticket)
+                worker.calls = deque([worker.actor.begin.remote(ticket, job, self._modules)])
                 worker.deadline = monotonic() + max(self._silence, STARTUP_ALLOWANCE)
         if not self._waiting or any(worker.is_up for worker in self._workers):
             self._last_staffed = monotonic()

@@ -356,7 +356,7 @@ def test_a_live_module_resumes_by_its_weights_and_settings(tmp_path):
     env = f"{envs.__file__}:PaysSeed"
     for same in (module, copy.deepcopy(module)):
         rlgauge.evaluate(same, env, **settings)
-    assert len(envs.logged(log)) == 2
+    assert len(envs.logged(log)) == 2 + 1  # One ran again to verify the rest.
     for change in (lambda m: m.values.data.fill_(0), lambda m: setattr(m, "temperature", 2)):
         change(other := copy.deepcopy(module))
         with pytest.raises(rlgauge.InputError, match="has changed .its weights"):

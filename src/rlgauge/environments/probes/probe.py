@@ -13,7 +13,7 @@ from rlgauge.core.structures import spaces_key
 from rlgauge.core.text import listing
 from rlgauge.environments.generators import own_generators, state_of
 from rlgauge.environments.habits import Habits
-from rlgauge.environments.probes.playing import Player
+from rlgauge.environments.probes.playing import Play, Player
 from rlgauge.environments.probes.sharing import disturbance
 from rlgauge.environments.probes.starts import RESETS, STEPS, about_starts
 from rlgauge.environments.reset_options import reset_options
@@ -39,6 +39,7 @@ class Probe:
         own_options: Those of the first episode, as JSON.
         checks: Each raises InputError if the five values of a step could not be measured.
         steps: The length of each short episode. With none, only the reset options are tried.
+        further_seeds: So many are played on a used instance and on new ones, to find a rare leak.
     """
 
     task: Task
@@ -46,6 +47,7 @@ class Probe:
     own_options: str | None = None
     checks: Collection[Callable[[tuple[Any, ...]], None]] = ()
     steps: int = STEPS
+    further_seeds: int = 0
 
     def __call__(self, beat: Callable[[], None] = lambda: None) -> Habits:
         """Returns what was seen. `beat` is called after each reset and step.
@@ -88,6 +90,8 @@ class _Trial:
         self._about_steps(player, seed)
         plays += [player.play(seed, steps) for _ in range(RESETS - 1)]
         repeats = all(map(plays[0].is_same, plays))
+        further = range(seed + 1, seed + 1 + (0 if is_alone else self._probe.further_seeds))
+        on_used = {each: player.play(each, steps) for each in further if repeats}
         if other:
             self._about_sharing(player, other, repeats)
         self._players.close()
@@ -98,6 +102,12 @@ class _Trial:
             self.habits = about_starts(plays, seed, steps, self._new, self._name, self.habits)
         except InputError as error:
             raise Refusal(str(error)) from None
+        if not all(self._on_new(each).is_same(play) for each, play in on_used.items()):
+            self._note(keeps_state=True)
+
+    def _on_new(self, seed: int) -> Play:
+        with closing(self._new(seed)) as player:
+            return player.play(seed, self._probe.steps)
 
     def _one_player(self) -> tuple[Player, None]:
         self._first_reset(player := self._new(PROBE_SEED), PROBE_SEED)

@@ -16,6 +16,10 @@ from rlgauge.environments.probes.playing import Numbers, Play, Player, are_alike
 RESETS, STEPS = 8, 2
 #: A longer sequence, and up to so many new instances, tell a pattern from chance.
 _SEQUENCE, _INSTANCES = 12, 3
+#: Hidden goals that seem only to drift must go round within so many resets.
+_LONG_SEQUENCE = 256
+#: The first entries of a row of starts are rewards and ends.
+_OUTCOMES = 8 * STEPS
 _IN_TURN_REMEDY = (
     "Draw the start from `self.np_random` after `super().reset(seed=seed)`. Or give one instance "
     "instead of its id or factory, and it serves every episode in turn."
@@ -55,6 +59,8 @@ def about_starts(
         with closing(new(seed)) as player:
             is_unseeded = not player.play(seed, steps).is_alike(first)
         return replace(known, is_unseeded=is_unseeded, keeps_state=not is_unseeded)
+    if _only_counts_resets(sequence, follows, seed, new):
+        return replace(known, keeps_state=True)
     count = len({row.tobytes() for row in sequence[:RESETS, follows]})
     seen = (
         f"With one seed, {RESETS} resets of one instance of {name} gave {max(count, 2)} starts, "
@@ -104,6 +110,32 @@ def _entries_in_turn(seed: int, new: Callable[[int], Player]) -> tuple[Numbers, 
     return sequence, follows
 
 
+def _only_counts_resets(
+    sequence: Numbers, follows: NDArray[np.bool_], seed: int, new: Callable[[int], Player]
+) -> bool:
+    """Whether all that goes in turn only drifts, as a curriculum does, and is no choice of start.
+
+    An index of starts drifts too, but it shows in the first observation, where no seed changes it.
+    """
+    if not _drifts(sequence[:, follows]):
+        return False
+    with closing(new(seed + 1)) as player:
+        other = _table([player.play(seed + 1, STEPS)])
+    with closing(new(seed)) as player:
+        first = _table([player.play(seed, STEPS)])
+        is_fixed = near(*(_fitted(table[0], len(follows)) for table in (first, other)))
+        if (is_fixed & follows)[_OUTCOMES:].any():
+            return False
+        later = _table([player.play(seed, STEPS) for _ in range(_LONG_SEQUENCE)])
+    return _drifts(later[:, _fitted(follows.astype(float), later.shape[1]) > 0])
+
+
+def _drifts(table: Numbers) -> bool:
+    """Whether no column ever turns back."""
+    changes = np.diff(table, axis=0)
+    return bool(((changes >= 0).all(axis=0) | (changes <= 0).all(axis=0)).all())
+
+
 def _is_independent_of_steps(
     sequence: Numbers, follows: NDArray[np.bool_], seed: int, new: Callable[[int], Player]
 ) -> bool:
@@ -117,8 +149,7 @@ def _is_independent_of_steps(
 
 def _table(plays: list[Play]) -> Numbers:
     """Has a row for each. A goal that no observation shows may still show in the first rewards."""
-    width = 8 * STEPS
-    rows = [np.concatenate([_fitted(play.outcomes, width), play.start]) for play in plays]
+    rows = [np.concatenate([_fitted(play.outcomes, _OUTCOMES), play.start]) for play in plays]
     return np.array([_fitted(row, max(map(len, rows))) for row in rows])
 
 
