@@ -54,17 +54,13 @@ def short_episodes(seconds, repeats):
     return map(statistics.mean, zip(*rounds, strict=True))
 
 
-def own_environment(env_id):
-    """Is the user's code as far as rlgauge can tell, and so is probed."""
-    return harness.make(env_id)
-
-
 def probes_share(policy, env_id, workers, repeats):
     """Returns the median time that the probes add to a call of `evaluate`, as a share of it."""
 
     def seconds():
-        settings = {"env_kwargs": {"env_id": env_id}, "workers": workers, "progress": False}
-        return harness.timed(rlgauge.evaluate, policy, own_environment, **settings)[1]
+        settings = {"env_kwargs": {"id": env_id}, "workers": workers, "progress": False}
+        # A factory is the user's code as far as rlgauge can tell, and so is probed.
+        return harness.timed(rlgauge.evaluate, policy, "gymnasium:make", **settings)[1]
 
     ratios = []
     for _ in range(repeats):

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import rlgauge
+from rlgauge.environments.opening import Wishes, open_task
+from rlgauge.environments.probes import probe
 from tests import envs
 from tests.support import codes, column, message, zero
 
@@ -342,3 +344,10 @@ def test_a_probe_that_crashes_or_hangs_ends_only_a_worker(how):
     settings = {"episodes": 1, "workers": 1, "timeout": 1, "on_error": "record"}
     results = rlgauge.evaluate(zero, envs.Faulty, env_kwargs={"how": how, "bad": None}, **settings)
     assert results.failed == 1
+
+
+@pytest.mark.parametrize("offset", range(4))
+def test_what_box2d_keeps_through_a_reset_is_no_sequence_of_starts(monkeypatch, offset):
+    monkeypatch.setattr(probe, "PROBE_SEED", probe.PROBE_SEED + 5 * offset)
+    task, *_ = open_task("BipedalWalker-v3", {}, Wishes())
+    assert not probe.Probe(task, steps=60)().starts_in_turn

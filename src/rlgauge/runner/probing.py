@@ -4,15 +4,16 @@ import faulthandler
 import os
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from rlgauge.core.parcel import Parcel
 from rlgauge.environments.habits import Habits
 from rlgauge.environments.probes.probe import Probe, Refusal
-from rlgauge.executors.protocol import Executor, Message
+from rlgauge.executors.protocol import Executor, Job, Message
 from rlgauge.executors.workspace import Workspace
-from rlgauge.runner.placement import Workers
 
-_TICKET = -1
+if TYPE_CHECKING:  # Workers import this module, and need not wait for that one.
+    from rlgauge.runner.placement import Workers
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,15 @@ class _ProbeJob:
         yield habits
 
 
+@dataclass(frozen=True)
+class _LoadJob:
+    probe: Parcel[Probe]
+
+    def __call__(self, workspace: Workspace) -> Iterator[None]:
+        self.probe.open().task.load()
+        yield None
+
+
 class Prober:
     """Probes each condition once, however often it is planned.
 
@@ -43,7 +53,7 @@ class Prober:
         workers: Where. None is the calling process.
     """
 
-    def __init__(self, workers: Workers | None = None) -> None:
+    def __init__(self, workers: "Workers | None" = None) -> None:
         self.workers = workers
         self._seen: dict[Hashable, Habits] = {}
 
@@ -60,19 +70,30 @@ class Prober:
             (parcel := Parcel(probe)).pack()
         except Exception:  # The run will say that it cannot be sent to a worker.
             return probe.task.habits
-        job = _ProbeJob(parcel, self.workers.options.timeout)
-        return _result(self.workers.open(), job) or probe.task.habits
+        options, executor = self.workers.options, self.workers.open()
+        # The other workers import the environment's code meanwhile, or the run would wait twice.
+        count = 1 if options.executor == "ray" else min(executor.slots, options.episode_count)
+        jobs: list[Job] = [_ProbeJob(parcel, options.timeout), *[_LoadJob(parcel)] * (count - 1)]
+        slots, executor.slots = executor.slots, count
+        try:
+            return _result(executor, jobs) or probe.task.habits
+        finally:
+            executor.slots = slots
 
 
-def _result(executor: Executor, job: _ProbeJob) -> Habits | None:
-    """Returns None if the job fails as the episodes will, which then report it."""
-    executor.submit(_TICKET, job)
-    habits = None
-    while True:
+def _result(executor: Executor, jobs: list[Job]) -> Habits | None:
+    """Returns None if the probe fails as the episodes will, which then report it."""
+    running = {-1 - at: job for at, job in enumerate(jobs)}  # No rollout has a negative ticket.
+    for ticket, job in running.items():
+        executor.submit(ticket, job)
+    habits = refusal = None
+    while running:
         for event in executor.poll():
             if isinstance(event, Message):
-                habits = event.value
-            elif isinstance(event.error, Refusal):
-                raise Refusal(str(event.error))
+                habits = habits or event.value
             else:
-                return habits
+                del running[event.ticket]
+                refusal = event.error if isinstance(event.error, Refusal) else refusal
+    if refusal:
+        raise Refusal(str(refusal))
+    return habits

@@ -68,15 +68,19 @@ def _parts(holder: Any) -> list[tuple[Any, Any]]:
     if isinstance(holder, dict | list | tuple | deque):
         items = holder.items() if isinstance(holder, dict) else enumerate(holder)
         return list(itertools.islice(items, _MOST_ITEMS))
-    if type(holder).__module__.startswith(_LEFT_PACKAGES):
+    if _module_of(type(holder)).startswith(_LEFT_PACKAGES):
         return []
     # A whole number of the class is nearly always a count of its instances or their steps.
     of_classes = {
         name: value
         for kind in reversed(type(holder).__mro__)
-        if not kind.__module__.startswith(("gymnasium.", "builtins", "typing", "numpy"))
+        if not _module_of(kind).startswith(("gymnasium.", "builtins", "typing", "numpy"))
         for name, value in vars(kind).items()
         if not name.startswith(("__", "_abc")) and type(value) is not int
         if not hasattr(type(value), "__get__")
     }
     return list((of_classes | getattr(holder, "__dict__", {})).items())
+
+
+def _module_of(kind: type) -> str:
+    return str(getattr(kind, "__module__", ""))  # SWIG's types have none.

@@ -20,6 +20,9 @@ _SEQUENCE, _INSTANCES = 12, 3
 _LONG_SEQUENCE = 256
 #: The first entries of a row of starts are rewards and ends.
 _OUTCOMES = 8 * STEPS
+#: A reward, or an entry of a start, that varies by less than this share of its range over seeds is
+#: only disturbed by what a simulator has kept, as Box2D keeps the order of its contacts.
+_LEAST_SHARES = 0.25, 0.02
 _IN_TURN_REMEDY = (
     "Draw the start from `self.np_random` after `super().reset(seed=seed)`. Or give one instance "
     "instead of its id or factory, and it serves every episode in turn."
@@ -95,13 +98,16 @@ def _entries_in_turn(seed: int, new: Callable[[int], Player]) -> tuple[Numbers, 
     instances give the right starts as they are.
     """
 
-    def sequence_under(first_seed: int) -> Numbers:
+    def sequence_under(first_seed: int, more_seeds: range = range(0)) -> Numbers:
         with closing(new(first_seed)) as player:
             player.reset(first_seed)
-            return _table([player.play(seed, STEPS) for _ in range(_SEQUENCE)])
+            return _table([player.play(each, STEPS) for each in [*[seed] * _SEQUENCE, *more_seeds]])
 
-    sequence = sequence_under(seed)
-    follows = varies = np.asarray(~near(sequence, sequence[:1]).all(axis=0))
+    with_other_seeds = sequence_under(seed, range(seed + 1, seed + RESETS))
+    sequence = with_other_seeds[:_SEQUENCE]
+    least_shares = np.where(np.arange(sequence.shape[1]) < _OUTCOMES, *_LEAST_SHARES)
+    is_slight = np.ptp(sequence, axis=0) < least_shares * np.ptp(with_other_seeds, axis=0)
+    follows = varies = np.asarray(~near(sequence, sequence[:1]).all(axis=0) & ~is_slight)
     for other in range(seed + 1, seed + _INSTANCES):
         if follows.any():
             follows = follows & _agreement(sequence, sequence_under(other)).all(axis=0)
