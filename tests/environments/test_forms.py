@@ -65,7 +65,7 @@ class WantsNumPys(envs.Count):
 
 
 @pytest.mark.parametrize("env", [LooksUp, WantsAnInt, WantsNumPys])
-@pytest.mark.parametrize("action", [np.array(1), np.array([1]), np.int64(1)])
+@pytest.mark.parametrize("action", [np.array(1), np.array([1]), np.int64(1), 1.0, np.ones(1)])
 def test_a_discrete_action_arrives_as_the_number_that_the_environment_takes(env, action):
     assert rlgauge.evaluate(lambda _: action, env, episodes=2).returns.tolist() == [3, 3]
 

@@ -351,3 +351,153 @@ def test_what_box2d_keeps_through_a_reset_is_no_sequence_of_starts(monkeypatch, 
     monkeypatch.setattr(probe, "PROBE_SEED", probe.PROBE_SEED + 5 * offset)
     task, *_ = open_task("BipedalWalker-v3", {}, Wishes())
     assert not probe.Probe(task, steps=60)().starts_in_turn
+
+
+class PaysAtTheEnd(envs.Count):
+    """Shows only its step and some seeded noise, and pays `value` at its tenth step."""
+
+    resets = -1
+
+    def __init__(self):
+        super().__init__(10)
+
+    def begin(self):
+        self.resets += 1
+        self.noise = self.np_random.random()
+
+    def observe(self):
+        return np.float32([self.steps + self.noise])
+
+    def pay(self, action):
+        return self.value() * (self.steps == 10)
+
+
+class HiddenGoal(PaysAtTheEnd):
+    def begin(self):
+        super().begin()
+        self.goal = self.resets % 4
+
+    def value(self):
+        return self.goal
+
+
+class TenTrialsEach(HiddenGoal):
+    def begin(self):
+        super().begin()
+        self.goal = self.resets // 10 % 2
+
+
+class ShortList(HiddenGoal):
+    def begin(self):
+        super().begin()
+        self.goal = self.noise = [3, 1, 4, 1, 5][self.resets]
+
+
+@pytest.mark.parametrize(
+    ("env", "expected"),
+    [
+        (HiddenGoal, [0, 1, 2, 3] * 3),
+        (TenTrialsEach, [0] * 10 + [1] * 2),
+        (ShortList, [3, 1, 4, 1, 5]),
+    ],
+)
+def test_goals_that_are_hidden_slow_or_few_go_in_turn_too(env, expected):
+    results = rlgauge.evaluate("random", env, episodes=len(expected))
+    assert (results.returns.tolist(), habits(results)) == (expected, {"env-ignores-seed"})
+
+
+def test_so_do_the_physics_of_a_real_environment():
+    class Poles(gym.Wrapper):
+        def __init__(self):
+            super().__init__(gym.make("CartPole-v1"))
+            self.lengths = itertools.cycle([0.1, 0.5, 2.0])
+
+        def reset(self, **keywords):
+            self.unwrapped.length = next(self.lengths)
+            return self.env.reset(**keywords)
+
+    env, expected = Poles(), []
+    for seed in range(6):
+        env.reset(seed=seed)
+        expected.append(next(step for step in itertools.count(1) if env.step(0)[2]))
+    assert rlgauge.evaluate(envs.zero, Poles, seeds=range(6)).returns.tolist() == expected
+
+
+SCORES = {}
+
+
+class CountsInItsClass(PaysAtTheEnd):
+    def begin(self):
+        super().begin()
+        CountsInItsClass.score = 0
+
+    def pay(self, action):
+        CountsInItsClass.score += 1
+        return CountsInItsClass.score * (self.steps == 10)
+
+
+class CountsInItsModule(PaysAtTheEnd):
+    def begin(self):
+        super().begin()
+        SCORES["latest"] = 0
+
+    def pay(self, action):
+        SCORES["latest"] += 1
+        return SCORES["latest"] * (self.steps == 10)
+
+
+@pytest.mark.parametrize("env", [CountsInItsClass, CountsInItsModule])
+def test_shared_state_is_found_before_it_shows_in_a_reward(env):
+    results = rlgauge.evaluate("random", env, episodes=20)
+    assert (set(results.returns), habits(results)) == ({10}, {"env-shares-state"})
+
+
+def test_a_few_unseeded_states_are_not_taken_for_seeded_ones_by_chance():
+    class Unseeded(envs.Count):
+        def observe(self):
+            return np.float32([0 if self.steps else random.SystemRandom().randrange(4)])
+
+    for _ in range(10):
+        results = rlgauge.evaluate("random", Unseeded, episodes=2)
+        assert (results.summary[0].reproducibility, habits(results)) == ("not reproducible", set())
+
+
+class Doubles(envs.Count):
+    def __init__(self, config):
+        config["length"] *= 2
+        super().__init__(config["length"])
+
+
+def test_a_setting_that_a_lambda_passes_on_is_copied_too():
+    config = {"length": 2}
+    results = rlgauge.evaluate("random", lambda: Doubles(config), episodes=3)
+    assert (results.returns.tolist(), config) == ([4] * 3, {"length": 2})
+
+
+def test_so_are_a_wrappers_keys_and_a_list_that_the_steps_use_up():
+    class Coins(envs.Count):
+        def __init__(self, coins):
+            super().__init__(9)
+            self.coins = coins
+
+        def pay(self, action):
+            return self.coins.pop() if self.steps > 7 and self.coins else 0
+
+    def limited(env, config):
+        return gym.wrappers.TimeLimit(env, config.pop("limit", 99))
+
+    settings = {"env_kwargs": {"coins": [1, 2]}, "episodes": 3}
+    assert rlgauge.evaluate("random", Coins, **settings).returns.tolist() == [3] * 3
+    wrapper = functools.partial(limited, config={"limit": 8})
+    assert (
+        rlgauge.evaluate("random", Coins, wrappers=wrapper, **settings).returns.tolist() == [2] * 3
+    )
+
+
+def test_an_option_that_only_some_starts_need_is_not_refused():
+    class Sometimes(envs.Count):
+        def begin(self):
+            self.length = self.options["length"] if self.seed % 4 == 0 else 1
+
+    results = rlgauge.evaluate("random", Sometimes, seeds=[0, 1], reset_options={"length": 5})
+    assert results.returns.tolist() == [5, 1]

@@ -97,3 +97,10 @@ def test_checkpoints_that_name_their_environments_run_on_those(tmp_path):
         rlgauge.evaluate(model, "Pendulum-v1", env_kwargs={"g": g}, episodes=1) for g in (2, 12)
     ]
     assert column(results, "episode_return") == [each.returns[0] for each in alone]
+
+
+def test_an_ids_own_hyphens_do_not_end_its_label(tmp_path):
+    np.save(tmp_path / "ppo-FrozenLake-v1-7.npy", np.zeros(16, int))
+    results = rlgauge.evaluate(f"{tmp_path}/{{algorithm}}-{{env}}-{{run}}.npy", episodes=1)
+    row = results.episodes.to_pylist()[0]
+    assert (row["algorithm"], row["condition"], row["run"]) == ("ppo", "FrozenLake-v1", "7")

@@ -40,7 +40,7 @@ def about_repeating(bench: Bench, rows: list[Row]) -> Iterator[RunWarning]:
             "makes that repeat by running one episode at a time in each worker, which is slower. "
             "Draw from `self.np_random` instead.",
         )
-    if habits.keeps_state:
+    if habits.keeps_state and "env-keeps-state" not in {note.code for note in habits.notes}:
         effect = (
             "With `reuse_envs`, rows depend on the schedule. Leave that off."
             if task.lifetime == "reused"

@@ -1,9 +1,13 @@
 """Keeps a constructor that consumes or changes its arguments from spoiling later instances."""
 
+import argparse
 import copy
+import dataclasses
+import dis
 import functools
 import hashlib
 import inspect
+import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -14,10 +18,59 @@ from rlgauge.core.errors import InputError
 from rlgauge.core.references import names_in
 from rlgauge.environments.legacy import looks_like_env
 
+_MOST_ITEMS = 1000
+_SETTINGS = (dict, list, set, argparse.Namespace, types.SimpleNamespace)
+_STORES = {"STORE_SUBSCR", "STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL", "DELETE_SUBSCR"}
+_CHANGERS = {"add", "append", "extend", "next", "pop", "setdefault", "update"}
+
 
 def copied(arguments: Mapping[str, Any], names: frozenset[str]) -> dict[str, Any]:
-    """Returns the arguments, with deep copies of the named ones."""
-    return {k: copy.deepcopy(v) if k in names else v for k, v in arguments.items()}
+    """Returns the arguments, with deep copies of the named ones, and new lists in the others."""
+    return {k: copy.deepcopy(v) if k in names else _new_lists(v) for k, v in arguments.items()}
+
+
+def _new_lists(value: Any, depth: int = 4) -> Any:
+    """An episode may use up a list, as of coins to collect. An empty one is there to be filled."""
+    if type(value) not in (list, dict) or not depth or not 0 < len(value) <= _MOST_ITEMS:
+        return value
+    if isinstance(value, list):
+        return [_new_lists(item, depth - 1) for item in value]
+    new = {key: _new_lists(item, depth - 1) for key, item in value.items()}
+    return value if all(new[key] is value[key] for key in value) else new
+
+
+def settings_passed_on(factory: Any) -> dict[str, Any]:
+    """Returns the settings that a function such as `lambda: Env(config)` takes from around it.
+
+    One that changes anything itself has none, since it may count its instances to give each a port.
+    """
+    if not inspect.isfunction(factory):
+        return {}
+    code = factory.__code__
+    stores = {each.opname for each in dis.get_instructions(code)} & _STORES
+    if stores or _CHANGERS & set(code.co_names):
+        return {}
+    try:
+        around = inspect.getclosurevars(factory)
+    except ValueError:  # A variable has no value yet.
+        return {}
+    return {
+        name: value
+        for name, value in {**around.globals, **around.nonlocals}.items()
+        if isinstance(value, _SETTINGS) or dataclasses.is_dataclass(type(value))
+    }
+
+
+def with_settings(factory: Any, settings: Mapping[str, Any]) -> Any:
+    """Returns a copy of such a function, which finds other values for some of those names."""
+    if not settings:
+        return factory
+    cells = zip(factory.__code__.co_freevars, factory.__closure__ or (), strict=True)
+    closure = tuple(types.CellType(settings[n]) if n in settings else cell for n, cell in cells)
+    namespace = {**factory.__globals__, **settings}
+    twin = types.FunctionType(factory.__code__, namespace, None, factory.__defaults__, closure)
+    twin.__kwdefaults__ = factory.__kwdefaults__
+    return twin
 
 
 def changed_by(
@@ -53,12 +106,12 @@ def _has_changed(value: Any, before: bytes) -> bool:
 
 
 @contextmanager
-def keys_put_back(factory: Any) -> Iterator[None]:
-    """Gives back the keys that the block takes out of the dicts which a function closes over.
+def keys_put_back(factory: Any, *arguments: Any) -> Iterator[None]:
+    """Gives back the keys that the block takes out of the dicts which a function is given or holds.
 
     Other changes stay, since a factory may well count its instances to give each a port.
     """
-    held = [(mapping, dict(mapping)) for mapping in _dicts_of(factory)]
+    held = [(mapping, dict(mapping)) for mapping in _dicts_of(factory, [*arguments])]
     try:
         yield
     finally:
@@ -67,8 +120,7 @@ def keys_put_back(factory: Any) -> Iterator[None]:
                 mapping.update({key: value for key, value in before.items() if key not in mapping})
 
 
-def _dicts_of(factory: Any) -> Iterator[dict[Any, Any]]:
-    roots: list[Any] = []
+def _dicts_of(factory: Any, roots: list[Any]) -> Iterator[dict[Any, Any]]:
     while isinstance(factory, functools.partial):
         roots += [*factory.args, *factory.keywords.values()]
         factory = factory.func
@@ -79,6 +131,6 @@ def _dicts_of(factory: Any) -> Iterator[dict[Any, Any]]:
         roots += [*(factory.__defaults__ or ())]
         roots += [factory.__globals__.get(name) for name in set(names_in(factory.__code__))]
     for _ in range(4):
-        found = [root for root in roots if isinstance(root, dict) and len(root) <= 1000]
+        found = [root for root in roots if isinstance(root, dict) and len(root) <= _MOST_ITEMS]
         yield from found
         roots = [value for mapping in found for value in mapping.values()]

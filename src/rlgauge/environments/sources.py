@@ -25,7 +25,13 @@ from rlgauge.core.references import (
 )
 from rlgauge.core.structures import detached
 from rlgauge.environments import compiled, families, games
-from rlgauge.environments.arguments import changed_by, copied, keys_put_back
+from rlgauge.environments.arguments import (
+    changed_by,
+    copied,
+    keys_put_back,
+    settings_passed_on,
+    with_settings,
+)
 from rlgauge.environments.ids import find_spec
 from rlgauge.environments.kinds import modernized
 from rlgauge.environments.legacy import looks_like_env
@@ -110,10 +116,15 @@ class Factory:
 
     def _arguments(self) -> dict[str, Any]:
         bound = getattr(self.load(), "keywords", None) or {}  # Those of a functools.partial.
-        return {**bound, **(self.code.kwargs or {}), **self.kwargs}
+        return {**self._passed_on(), **bound, **(self.code.kwargs or {}), **self.kwargs}
+
+    def _passed_on(self) -> dict[str, Any]:
+        given = {*(self.code.kwargs or {}), *self.kwargs}
+        return {k: v for k, v in settings_passed_on(self.load()).items() if k not in given}
 
     def _call(self, /, **arguments: Any) -> Env:
-        with keys_put_back(factory := self.load()), ale_settings_kept():
+        settings = {name: arguments.pop(name) for name in self._passed_on()}
+        with keys_put_back(factory := with_settings(self.load(), settings)), ale_settings_kept():
             return modernized(factory(**arguments))
 
     def describe(self) -> dict[str, Any]:

@@ -38,5 +38,8 @@ def spaces_of(env: Any) -> Spaces:
 
 def plain_action(action: Any, space: Any) -> Any:
     """Returns a discrete action as a number, as `space.sample()` would, and any other as it is."""
-    is_array = type(action) is np.ndarray and action.size == 1
-    return np.int64(action.item()) if is_array and isinstance(space, Discrete) else action
+    is_one_number = isinstance(action, np.ndarray | np.floating | float) and np.size(action) == 1
+    if not (is_one_number and isinstance(space, Discrete)):
+        return action
+    number = np.asarray(action).item()
+    return np.int64(number) if float(number).is_integer() else action

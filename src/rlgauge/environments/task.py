@@ -9,6 +9,7 @@ from rlgauge.core.protocols import Env
 from rlgauge.core.records import Reproducibility
 from rlgauge.core.references import Reference
 from rlgauge.environments import families
+from rlgauge.environments.arguments import keys_put_back
 from rlgauge.environments.attributes import SetAttributes
 from rlgauge.environments.compiled import Compiled
 from rlgauge.environments.habits import Habits
@@ -84,7 +85,8 @@ class Task:
         if self.perturb.set or self.perturb.scale:
             env = SetAttributes(env, self.perturb.set, self.perturb.scale, self.shared)
         for wrapper in self.wrappers:
-            env = modernized(wrapper(kind_of(env).for_wrappers(env)))
+            with keys_put_back(wrapper.get(), *(wrapper.kwargs or {}).values()):
+                env = modernized(wrapper(kind_of(env).for_wrappers(env)))
         if self.habits.spaces:
             env = Settled(env, self.habits.spaces)
         return perturbed(env, self.perturb)

@@ -140,10 +140,11 @@ def _about_rows(manifest: Manifest, cells: list[_Cell]) -> Iterator[RunWarning]:
     if loose := those(lambda cell: cell.summary.reproducibility == "not reproducible"):
         yield RunWarning(
             "not-reproducible",
-            f"The episodes of {names(loose)} are not reproducible: the environment or an ONNX "
-            "graph draws from something that no seed reaches, a vector environment's slots cannot "
-            "be seeded singly, or an instance is reused although it keeps state through reset. "
-            "Do not expect the same rows again, and leave `reuse_envs` off if you can.",
+            f"The episodes of {names(loose)} would come out differently in another run. Most often "
+            "the environment draws from something that no seed reaches: call "
+            "`super().reset(seed=seed)`, and draw from `self.np_random`. The same holds for a "
+            "vector whose slots cannot be seeded singly, for an ONNX graph that draws, and under "
+            "`reuse_envs` for state that survives reset. Such rows cannot be verified on resuming.",
         )
 
 

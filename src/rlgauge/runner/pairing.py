@@ -44,7 +44,8 @@ def labelled_env(label: str) -> TrainingEnv:
     """Returns the environment that a folder is named after. A slash in its id may be a hyphen."""
     if ":" in label:  # That would import a module.
         return TrainingEnv(label.replace(":", " "))
-    for env_id in (label, label.replace("-", "/", 1), label.replace("_", "/", 1)):
+    slashed = [f"{label[:at]}/{label[at + 1 :]}" for at, mark in enumerate(label) if mark in "-_"]
+    for env_id in (label, *slashed):
         with suppress(InputError):
             find_spec(env_id)
             return TrainingEnv(env_id)

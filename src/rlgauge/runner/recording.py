@@ -21,20 +21,29 @@ def recording_facts(task: Task, probe: Env, limit: int | None) -> dict[str, Any]
     if (
         task.kind.has_seats
         or getattr(spaces.action, "shape", None) is None
-        or spaces.observation is None
+        or not _has_one_shape(spaces.observation)
     ):
         raise InputError(
-            "`record` needs one agent, with declared spaces and an action that is a number or an "
-            "array. Leave it off."
+            "`record` needs one agent, with declared spaces, observations of one shape, and an "
+            "action that is a number or an array. Leave it off."
         )
     # A policy's bounds on its observations may be others, and only the size of a Discrete matters.
-    observation = describe_space(spaces.observation) if not spaces.observation.shape else None
+    observation = (
+        None if getattr(spaces.observation, "shape", 0) else describe_space(spaces.observation)
+    )
     return {
         "horizon": limit,
         "action_space": describe_space(spaces.action),
         "observation_space": observation,
         "spaces": spaces,
     }
+
+
+def _has_one_shape(space: Any) -> bool:
+    parts = getattr(space, "spaces", ())
+    if space is None or type(space).__name__ in ("Sequence", "Graph", "OneOf"):
+        return False
+    return all(map(_has_one_shape, parts.values() if isinstance(parts, dict) else parts))
 
 
 def recording_doubts(policy: LoadedPolicy, fitted: Fitted) -> list[RunWarning]:

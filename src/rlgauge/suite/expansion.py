@@ -40,8 +40,12 @@ def expand_policy(spec: PolicySpec) -> list[tuple[PolicySpec, str | None]]:
         return [(spec, None)]
     pattern = user_path(spec.source).as_posix()
     found = glob.iglob(re.sub(_LABEL, "*", pattern), recursive=True)  # noqa: PTH207
-    matcher = _matcher(pattern)
-    matches = (match for path in found if (match := matcher.fullmatch(Path(path).as_posix())))
+    matcher = _matcher(pattern, {})
+    # An id has hyphens of its own, and its version shows where it ends: ppo-Maze-v0-1.
+    by_id = _matcher(pattern, {"{env}": r"[^/]+?-v\d+", "{algorithm}": "[^/]+?"})
+    matchers = [by_id, matcher] if "{env}" in pattern else [matcher]
+    paths = (Path(path).as_posix() for path in found)
+    matches = filter(None, (_first_match(matchers, path) for path in paths))
     matched = list(itertools.islice(matches, 4 * MAX_POLICIES))
     # A wildcard for snapshots is likely to catch their side files too.
     matched = [match for match in matched if match[0].endswith(".zip")] or matched
@@ -65,14 +69,19 @@ def natural_key(text: str) -> list[Any]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", text))]
 
 
-def _matcher(pattern: str) -> re.Pattern[str]:
+def _first_match(matchers: list[re.Pattern[str]], path: str) -> re.Match[str] | None:
+    return next(filter(None, (matcher.fullmatch(path) for matcher in matchers)), None)
+
+
+def _matcher(pattern: str, labels: dict[str, str]) -> re.Pattern[str]:
+    labels = {"{step}": "[0-9]+", **labels}
     wildcards = {"**/": "(?:.*/)?", "*": "[^/]*", "?": "[^/]"}
     parts: list[str] = []
     for position, part in enumerate(_WILDCARD.split(pattern)):
         if position % 2 == 0:
             parts.append(re.escape(part))
         elif part.startswith("{"):
-            group = f"(?P<{part[1:-1]}>{'[0-9]+' if part == '{step}' else '[^/]+'})"
+            group = f"(?P<{part[1:-1]}>{labels.get(part, '[^/]+')})"
             parts.append(f"(?P={part[1:-1]})" if group in parts else group)
         else:
             parts.append(wildcards.get(part, "[^/]"))  # The glob has checked a [set] already.

@@ -2,7 +2,7 @@
 
 import copy
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -11,9 +11,11 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from rlgauge.core.global_state import RandomState, seed_global_generators
+from rlgauge.core.references import names_in
 from rlgauge.core.structures import as_numpy
 from rlgauge.environments.episode_setup import as_for_episode
 from rlgauge.environments.generators import lend_streams
+from rlgauge.environments.legacy import layers
 from rlgauge.environments.masks import mask_method, read_mask
 from rlgauge.environments.reset_options import ResetOptions
 from rlgauge.environments.steps import with_cost_in_info
@@ -93,7 +95,7 @@ class Player:
         self.env: Any = self._cleanup.enter_context(task.kind.single(self._instance))
         self._cleanup.enter_context(self._episode)
         self.generators: frozenset[str] = frozenset()
-        self.takes_ints: bool | None = None
+        self.takes_ints: bool | None = False if _calls_item(self.env) else None
         self.steps: list[tuple[Any, ...]] = []
         beat()
 
@@ -143,6 +145,17 @@ class Player:
         self.reset(seed)
         return self.go_on(steps)
 
+    def sequence(self, seeds: Iterable[int], steps: int) -> Iterator[Play]:
+        """Plays episodes one after the other, until an instance with a list of starts runs out."""
+        for turn, seed in enumerate(seeds):
+            try:
+                self.reset(seed)
+            except (LookupError, StopIteration):
+                if not turn:
+                    raise
+                return
+            yield self.go_on(steps)
+
     def go_on(self, steps: int) -> Play:
         """Takes some steps, and returns what the episode has shown."""
         for _ in range(steps):
@@ -168,6 +181,12 @@ class Player:
             return self.env.step(action)
         self.takes_ints = True
         return result
+
+
+def _calls_item(env: Any) -> bool:
+    """Whether some `step` is written for NumPy's numbers, if only in one of its branches."""
+    steps = (getattr(type(layer).step, "__code__", None) for layer in layers(env))
+    return any("item" in names_in(code) for code in steps if code)
 
 
 def _legal(space: Any, method: Any, observation: Any, info: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Collection
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,8 +13,9 @@ from rlgauge.core.structures import spaces_key
 from rlgauge.core.text import listing
 from rlgauge.environments.generators import own_generators, state_of
 from rlgauge.environments.habits import Habits
+from rlgauge.environments.probes.hidden_starts import changes_with_resets, hidden_turn
 from rlgauge.environments.probes.playing import Play, Player
-from rlgauge.environments.probes.sharing import disturbance
+from rlgauge.environments.probes.sharing import changes_its_values, play_beside
 from rlgauge.environments.probes.starts import RESETS, STEPS, about_starts
 from rlgauge.environments.reset_options import reset_options
 from rlgauge.environments.steps import spaces_of
@@ -74,6 +75,7 @@ class _Trial:
         attributes = Perturb(set=task.perturb.set, scale=task.perturb.scale)
         self._task = replace(task, perturb=attributes, habits=self.habits)
         self._players = ExitStack()
+        self._changes_with_resets = False
 
     def close(self) -> None:
         self._players.close()
@@ -88,12 +90,14 @@ class _Trial:
         player, other = self._one_player() if is_alone else self._two_players()
         plays = [player.go_on(steps)]
         self._about_steps(player, seed)
-        plays += [player.play(seed, steps) for _ in range(RESETS - 1)]
+        with suppress(LookupError, StopIteration):  # Its list of starts may be that short.
+            plays += player.sequence([seed] * (RESETS - 1), steps)
         repeats = all(map(plays[0].is_same, plays))
         further = range(seed + 1, seed + 1 + (0 if is_alone else self._probe.further_seeds))
         on_used = {each: player.play(each, steps) for each in further if repeats}
         if other:
-            self._about_sharing(player, other, repeats)
+            with suppress(LookupError, StopIteration):
+                self._about_sharing(player, other, repeats)
         self._players.close()
         if task.is_borrowed:
             self._note(is_unseeded=not repeats)
@@ -102,8 +106,21 @@ class _Trial:
             self.habits = about_starts(plays, seed, steps, self._new, self._name, self.habits)
         except InputError as error:
             raise Refusal(str(error)) from None
+        if self._changes_with_resets and not (
+            self.habits.starts_in_turn or self.habits.is_unseeded
+        ):
+            self._about_hidden_starts()
         if not all(self._on_new(each).is_same(play) for each, play in on_used.items()):
             self._note(keeps_state=True)
+
+    def _about_hidden_starts(self) -> None:
+        if turn := hidden_turn(PROBE_SEED, self._new):
+            message = (
+                f"With one seed, every new instance of {self._name} gave another episode at its "
+                f"reset {turn + 1} than at its first, so episode k gets its k-th start."
+            )
+            note = RunWarning("env-ignores-seed", message)
+            self._note(note, starts_in_turn=True, keeps_state=False)
 
     def _on_new(self, seed: int) -> Play:
         with closing(self._new(seed)) as player:
@@ -117,6 +134,7 @@ class _Trial:
         """Returns an instance that has just been reset, and another if both can be alive."""
         self._first_reset(other := self._new(PROBE_SEED + 1), PROBE_SEED + 1)
         carried = _carried_generators(other, PROBE_SEED + 1)
+        self._changes_with_resets = changes_with_resets(other, PROBE_SEED + 1)
         if self.habits.is_exclusive:
             other.close()
         (player := self._new(PROBE_SEED)).reset(PROBE_SEED)
@@ -145,8 +163,23 @@ class _Trial:
         player.reset(seed)
         if spaces_key(settled := spaces_of(player.env)) != before:
             self._note(spaces=settled)
-        if self._probe.own_options is None:  # A table's row may need only some of its columns.
-            _require_options_read(player, self._name)
+        # A table's row may need only some of its columns.
+        if self._probe.own_options is None and (unread := _unread_options(player)):
+            self._require_read_on_some_seed(unread)
+
+    def _require_read_on_some_seed(self, unread: set[str]) -> None:
+        for seed in range(PROBE_SEED, PROBE_SEED + 2 * RESETS):
+            if not unread or self.habits.is_exclusive or self._task.is_borrowed:
+                break
+            with closing(self._new(seed)) as player:
+                player.reset(seed)
+                unread &= _unread_options(player)
+        if unread:
+            keys = listing(sorted(map(repr, unread)))
+            raise Refusal(
+                f"{self._name} never looks at the reset option {keys}, so that would have no "
+                "effect. Check its spelling against the environment's `reset`."
+            )
 
     def _about_steps(self, player: Player, seed: int) -> None:
         after = RandomState.capture()
@@ -161,11 +194,14 @@ class _Trial:
 
     def _about_sharing(self, player: Player, other: Player, repeats: bool) -> None:
         steps = 3 * self._probe.steps
-        alone = player.play(PROBE_SEED, steps) if repeats else None
-        beside, is_changed = disturbance(player, other, PROBE_SEED, steps if repeats else 0)
-        if alone and not is_changed and not alone.is_alike(beside):
-            # Both may draw from the global generators, which an engine sees to by itself.
-            is_changed = not self.habits.draws_from_globals
+        is_changed = changes_its_values(player, other, PROBE_SEED)
+        # Both may draw from the global generators, which an engine sees to by itself.
+        if repeats and not (is_changed or self.habits.draws_from_globals):
+            alone = player.play(PROBE_SEED, steps)
+            beside = play_beside(player, other, PROBE_SEED, steps)
+            is_changed = not alone.is_alike(beside) and alone.is_alike(
+                player.play(PROBE_SEED, steps)
+            )
         if is_changed:
             message = (
                 f"Two live instances of {self._name} disturbed each other, so each worker runs one "
@@ -186,14 +222,10 @@ def _carried_generators(player: Player, seed: int) -> dict[str, bytes]:
     return {p: state for p, state in states.items() if p in now and state_of(now[p]) != state}
 
 
-def _require_options_read(player: Player, name: str) -> None:
-    """Refuses reset options that the latest reset has neither looked at nor kept for later."""
+def _unread_options(player: Player) -> set[str]:
+    """Returns the options that the latest reset has neither looked at nor kept for later."""
     if player.options is None:
-        return
+        return set()
     read, held = player.options.read, weakref.ref(player.options)
     player.options = None
-    if held() is None and (unread := [repr(key) for key in read if not read[key]]):
-        raise Refusal(
-            f"{name} never looks at the reset option {listing(unread)}, so that would have no "
-            "effect. Check its spelling against the environment's `reset`."
-        )
+    return {key for key in read if not read[key]} if held() is None else set()

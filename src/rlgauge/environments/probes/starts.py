@@ -25,7 +25,7 @@ _OUTCOMES = 8 * STEPS
 _LEAST_SHARES = 0.25, 0.02
 _IN_TURN_REMEDY = (
     "Draw the start from `self.np_random` after `super().reset(seed=seed)`. Or give one instance "
-    "instead of its id or factory, and it serves every episode in turn."
+    "instead of its id or factory: it serves every episode in turn, so give one policy at a time."
 )
 
 
@@ -54,13 +54,14 @@ def about_starts(
         for _ in range(turn):
             player.reset(seed)
         unplayed = player.play(seed, steps)
-    if unplayed.is_alike(first):  # So it was the steps that left something behind.
-        _require_seeded_starts(plays, seed, new, name)
-        return replace(known, keeps_state=True)
+    is_unseeded = not _new_instances_agree(plays, seed, steps, new)
+    if (
+        unplayed.is_alike(first) and not is_unseeded
+    ):  # So it was the steps that left something behind.
+        notes = _about_carried_starts(plays, seed, new, name)
+        return replace(known, keeps_state=True, notes=(*known.notes, *notes))
     sequence, follows = _entries_in_turn(seed, new)
     if not follows.any():
-        with closing(new(seed)) as player:
-            is_unseeded = not player.play(seed, steps).is_alike(first)
         return replace(known, is_unseeded=is_unseeded, keeps_state=not is_unseeded)
     if _only_counts_resets(sequence, follows, seed, new):
         return replace(known, keeps_state=True)
@@ -70,25 +71,46 @@ def about_starts(
         "and every new instance went through the same ones whatever its seed"
     )
     if not _is_independent_of_steps(sequence, follows, seed, new):
-        raise InputError(f"{seen}. They also depend on the steps in between. {_IN_TURN_REMEDY}")
+        raise InputError(
+            f"{seen}. They also depend on earlier steps or instances. {_IN_TURN_REMEDY}"
+        )
     note = RunWarning("env-ignores-seed", f"{seen}, so episode k gets its k-th start.")
     return replace(known, starts_in_turn=True, notes=(*known.notes, note))
 
 
-def _require_seeded_starts(
+def _new_instances_agree(
+    plays: list[Play], seed: int, steps: int, new: Callable[[int], Player]
+) -> bool:
+    """Whether a second instance gives the same episodes. With few states, one may by chance."""
+    with closing(new(seed)) as player:
+        again = player.sequence([seed] * len(plays), steps)
+        return all(map(Play.is_alike, plays, again))
+
+
+def _about_carried_starts(
     plays: list[Play], seed: int, new: Callable[[int], Player], name: str
-) -> None:
-    """Refuses one that goes on where its last episode ended, as one that replays a market may."""
+) -> list[RunWarning]:
+    """Is about one that goes on where its last episode ended, as one that replays a market does.
+
+    If the seed chooses another part of the start, that may as well be a fault in its `reset`.
+    """
     if (count := len({play.start.tobytes() for play in plays})) <= len(plays) // 2:
-        return
+        return []
+    fresh = [plays[0]]
     for other in range(seed + 1, seed + RESETS):
         with closing(new(other)) as player:
-            if not are_alike(player.play(other, 0).start, plays[0].start):
-                return
-    raise InputError(
-        f"On new instances of {name}, {RESETS} seeds gave 1 start. On one instance, {len(plays)} "
-        f"episodes gave {count}, each of which depends on the steps before it. {_IN_TURN_REMEDY}"
+            fresh.append(player.play(other, 0))
+    if all(are_alike(play.start, plays[0].start) for play in fresh):
+        raise InputError(
+            f"On new instances of {name}, {RESETS} seeds gave 1 start. On one instance, "
+            f"{len(plays)} episodes gave {count}, each of which depends on the steps before it. "
+            f"{_IN_TURN_REMEDY}"
+        )
+    message = (
+        f"A part of the start of {name} goes on from its previous episode. Each episode here gets "
+        "a new instance, and so begins as the first does. To go on instead, give one instance."
     )
+    return [RunWarning("env-keeps-state", message)]
 
 
 def _entries_in_turn(seed: int, new: Callable[[int], Player]) -> tuple[Numbers, NDArray[np.bool_]]:
@@ -101,7 +123,7 @@ def _entries_in_turn(seed: int, new: Callable[[int], Player]) -> tuple[Numbers, 
     def sequence_under(first_seed: int, more_seeds: range = range(0)) -> Numbers:
         with closing(new(first_seed)) as player:
             player.reset(first_seed)
-            return _table([player.play(each, STEPS) for each in [*[seed] * _SEQUENCE, *more_seeds]])
+            return _table(list(player.sequence([*[seed] * _SEQUENCE, *more_seeds], STEPS)))
 
     with_other_seeds = sequence_under(seed, range(seed + 1, seed + RESETS))
     sequence = with_other_seeds[:_SEQUENCE]
@@ -132,7 +154,7 @@ def _only_counts_resets(
         is_fixed = near(*(_fitted(table[0], len(follows)) for table in (first, other)))
         if (is_fixed & follows)[_OUTCOMES:].any():
             return False
-        later = _table([player.play(seed, STEPS) for _ in range(_LONG_SEQUENCE)])
+        later = _table(list(player.sequence([seed] * _LONG_SEQUENCE, STEPS)))
     return _drifts(later[:, _fitted(follows.astype(float), later.shape[1]) > 0])
 
 
@@ -147,7 +169,7 @@ def _is_independent_of_steps(
 ) -> bool:
     """Whether a worker that skips the episodes before one gets the same start for it."""
     with closing(new(seed)) as player:
-        for _ in range(_SEQUENCE - 1):
+        for _ in range(len(sequence) - 1):
             player.reset(seed)
         last = _table([player.play(seed, STEPS) for _ in range(2)])
     return bool(_agreement(sequence[-2:], last)[:, follows].all())
