@@ -190,8 +190,8 @@ def test_columns_may_be_named(written):
     table = written("Who,Try,Points\na,0,1\na,1,3\nb,0,5\nb,1,9")
     found = aggregate(table, columns={"algorithm": "Who", "run": "Try", "score": "Points"})
     assert [by_metric(found, name)["mean"].value for name in "ab"] == [2, 7]
-    assert "who and try" in message(aggregate(table, columns={"score": "Points"}), "table-assumed")
-    with pytest.raises(rlgauge.InputError, match="no column pints"):
+    assert "Who and Try" in message(aggregate(table, columns={"score": "Points"}), "table-assumed")
+    with pytest.raises(rlgauge.InputError, match="no column Pints"):
         aggregate(table, columns={"score": "Pints"})
 
 

@@ -1,9 +1,14 @@
+import gzip
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import rlgauge
 from rlgauge import InputError
+from rlgauge.formats.tables import reading
 from rlgauge.suite.starts import read_starts
+from tests import envs
 
 SEEDS = [7, 1234, 9]
 OPTIONS = [
@@ -19,7 +24,9 @@ SAME = {
     "byte-order mark": PLAIN.encode("utf-8-sig"),
     "utf-16 with tabs": PLAIN.replace(",", "\t").encode("utf-16"),
     "old mac": PLAIN.replace("\n", "\r"),
-    "title": "Starts for the café, 2024,,\n,,\n".encode("cp1252") + PLAIN.encode(),
+    "title": "Starts for the café, 2024,,\n,,\n" + PLAIN,
+    "spaces before quotes": PLAIN.replace(",0.5,", ', "0.5", '),
+    "short and long rows": PLAIN.replace("hard", "hard,").replace("false", "false,,,"),
     "title above semicolons": "Starts, all of them\n" + GERMAN,
     "separator hint": "sep=;\n" + GERMAN,
     "blank rows and columns": PLAIN.replace("\n", ",,\n\n,,,,\n"),
@@ -66,6 +73,10 @@ def test_parquet(tmp_path):
         ('{"Seed": 1, "T": 5}', ['{"T": 5}']),
         ("a,b\n5%,\n", ['{"a": 0.05}']),
         ("Title\nseed\n3\n", [None]),
+        ("Seed,G,Goal\n1,2,3\n", ['{"G": 2, "goal": 3}']),
+        ("map,x\n007,1\n100,2\n", ['{"map": "007", "x": 1}', '{"map": "100", "x": 2}']),
+        ("seed,map\n1,0x1F\n", ['{"map": "0x1F"}']),
+        ('seed,note\n1,"two\nlines"\n2,#1\n', ['{"note": "two\\nlines"}', '{"note": "#1"}']),
     ],
 )
 def test_tables_of_other_shapes(tmp_path, content, options):
@@ -93,10 +104,76 @@ def test_tables_of_other_shapes(tmp_path, content, options):
         ('// mine\n{"x": 1}\n{"x": "n/a"}\n', "line 3 has text for x"),
         ('seed,goal\n1,"(3,4)"\n', r"write a list as \[3, 4\]"),
         ('seed,map\n1,"easy\n2,hard\n', "a quote on line 2 is never closed"),
-        (b"PAR1 and no more", "Parquet file is cut off"),
+        (b"PAR1 and no more", "it is cut off or damaged"),
+        ("seed,x\n1,(3)\n", "a negative number with its sign"),
+        ("seed,x\n1,80%\n2,85\n", "line 3 has '85' for x, and others have a percent sign"),
+        ("map,x\n# 1,5\nb,6\n", "line 2 starts with # and has values like a row"),
+        ("seed,map\n1,Базовый\n".encode("cp1251"), "not UTF-8 text near .*1,"),
+        (gzip.compress(PLAIN.encode()), "its name must end in .gz"),
         (b"PK\x03\x04", "must be saved as CSV"),
     ],
 )
 def test_a_doubtful_table_is_explained(tmp_path, content, expected):
     with pytest.raises(InputError, match=f"t.csv: .*{expected}"):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize("suffix", reading.COMPRESSIONS)
+@pytest.mark.parametrize("form", ["semicolons and decimal commas", "json lines"])
+def test_a_compressed_table(tmp_path, form, suffix):
+    path = tmp_path / f"t.csv{suffix}"
+    with pa.output_stream(path, reading.COMPRESSIONS[suffix]) as file:
+        file.write(SAME[form].encode())
+    assert read_starts(path, root=0).options.tolist() == OPTIONS
+    path.write_bytes(path.read_bytes()[:-12])
+    with pytest.raises(InputError, match="cut off or damaged"):
+        read_starts(path, root=0)
+
+
+def test_batches_keep_their_rows_their_lines_and_the_decimal_mark(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "_BLOCK_BYTES", 30)
+    rows = ["0,5;a"] * 5 + ["", '2;"b\n' + "b" * 60 + '"'] + ["1,250;c"] * 20
+    (path := tmp_path / "t.csv").write_text("\n".join(["x;name", *rows]))
+    tables = list(reading.stream_table(path))
+    assert len(tables) > 3
+    assert [x for table in tables for x in table.values("x")] == [0.5] * 5 + [2] + [1.25] * 20
+    assert [line for table in tables for line in table.lines] == [2, 3, 4, 5, 6, *range(8, 29)]
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "said"),
+    [("MAX_TABLE_BYTES", 2**22, "larger than the limit"), ("MAX_TABLE_CELLS", 999, "more cells")],
+)
+def test_a_small_file_that_unpacks_past_a_limit_is_refused(
+    tmp_path, monkeypatch, limit, value, said
+):
+    monkeypatch.setattr(reading, limit, value)
+    (path := tmp_path / "t.csv.gz").write_bytes(gzip.compress(b"seed,x\n" + b"1,2\n" * 2**21))
+    with pytest.raises(InputError, match=said):
+        read_starts(path, root=0)
+
+
+@pytest.mark.parametrize(
+    ("header", "key"), [("G", "G"), ("GOAL", "goal"), ("T_MAX", "T_MAX"), ("Goal X", "goal_x")]
+)
+def test_a_column_reaches_the_option_that_it_names(tmp_path, header, key):
+    (tmp_path / "t.csv").write_text(f"{header}\n5\n")
+    assert pays_option(tmp_path / "t.csv", key).returns.tolist() == [5]
+
+
+def test_a_symbol_in_another_case_is_not_taken_for_it(tmp_path):
+    (tmp_path / "t.csv").write_text("G\n5\n")
+    with pytest.raises(rlgauge.Error, match="has the column G, and the environment asks for g"):
+        pays_option(tmp_path / "t.csv", "g")
+
+
+def pays_option(starts, key):
+    class Pays(envs.Count):
+        def begin(self):
+            self.length, self.paid = 1, self.options.get(key, 0)
+
+        def pay(self, action):
+            return self.paid
+
+    condition = {"env": Pays, "starts": starts}
+    return rlgauge.run({"policies": "random", "conditions": condition}, on_error="raise")

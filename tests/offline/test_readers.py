@@ -1,4 +1,5 @@
 import base64
+import gzip
 import json
 import pickle
 import re
@@ -54,6 +55,12 @@ SAVED = {
 @pytest.mark.parametrize("form", SAVED)
 def test_csv_however_it_was_saved(form, clean, tmp_path):
     assert on_lake(written(tmp_path / "log.csv", SAVED[form](rows()))).to_dict() == clean
+
+
+def test_a_compressed_log_with_an_odd_column_that_is_not_needed(clean, tmp_path):
+    records = [row | {"note": "slow" if at % 2 else at} for at, row in enumerate(rows())]
+    (tmp_path / "log.csv.gz").write_bytes(gzip.compress(as_csv(records).encode()))
+    assert on_lake(tmp_path / "log.csv.gz").to_dict() == on_lake(tmp_path).to_dict() == clean
 
 
 def test_episodes_split_over_files(clean, tmp_path):

@@ -107,6 +107,10 @@ class _Bootstrap:
         settings = self._settings
         ends = self._of(name, strata, count, lambda w: strata.metrics(w, settings.gap_target))
         found = dict(zip(METRICS, ends, strict=True))
+        # Through the weights, five runs that score 3 would have the mean 3.0000000000000004.
+        means = [scores.mean() for scores in strata.tasks]
+        for metric, point in (("mean", np.mean(means)), ("median", np.median(means))):
+            found[metric] = float(point), *found[metric][1:]
         # A resample never leaves the range of a few runs, so alone they call for Student's t.
         if len(strata.tasks) == 1 and settings.intervals != "rliable":
             low, high = mean_interval(strata.scores, settings.confidence) or (None, None)
@@ -200,7 +204,10 @@ def _doubts(
     flat = [
         f"the {row.metric} of {row.algorithm}"
         for row in rows
-        if row.ci_low is not None and np.isclose(row.ci_low, row.ci_high or 0, 1e-12, 0)
+        if row.ci_low is not None
+        and np.isclose(row.ci_low, row.ci_high or 0, 1e-12, 0)
+        # The gap is 0 whenever all scores are above its target, however much they vary.
+        and not (row.metric == "optimality_gap" and row.value == 0)
     ]
     if flat:
         yield RunWarning(

@@ -3,21 +3,23 @@
 import math
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rlgauge.aggregates.tables import Score, label_at, number_at
+from rlgauge.aggregates.tables import Score, required_labels
 from rlgauge.core.errors import InputError, suggest
 from rlgauge.core.paths import user_path
 from rlgauge.core.text import listing
 from rlgauge.formats.files import FormatError, reading
-from rlgauge.formats.tables import read_table
+from rlgauge.formats.tables.reading import read_table
 
 _COLUMNS = (
     ("task", "game", "env", "condition"),
     ("low", "random", "min"),
     ("high", "human", "max"),
 )
+_ATARI = re.compile(r"^ale/|(noframeskip|deterministic)-v\d+$", re.IGNORECASE)
 _REMEDY = "A reference has the columns task, low and high, or task, random and human."
 
 
@@ -29,9 +31,11 @@ def normalized(rows: Iterable[Score], reference: Any) -> list[Score]:
         reference: A table's path, or a mapping of tasks to pairs.
     """
     ends, rows = _read(reference), list(rows)
-    plain = [_plain(task) for task in ends]
-    near = {key: task for key, task in zip(plain, ends, strict=True) if plain.count(key) == 1}
-    matches = {t: t if t in ends else near.get(_plain(t)) for t in {row.task: 0 for row in rows}}
+    by_plain_name = defaultdict(list)
+    for task in ends:
+        by_plain_name[_plain(task)].append(task)
+    tasks = dict.fromkeys(row.task for row in rows)
+    matches = {task: _match(task, by_plain_name[_plain(task)]) for task in tasks}
     if lacking := [task for task, match in matches.items() if match is None]:
         raise InputError(
             f"`reference` has no row for {listing(lacking)}.{suggest(lacking[0], ends)} Add it, or "
@@ -50,6 +54,22 @@ def normalized(rows: Iterable[Score], reference: Any) -> list[Score]:
     ]
 
 
+def _match(task: str, namesakes: list[str]) -> str | None:
+    """Returns the one row that is for a task. Only Atari's versions share their references."""
+    if task in namesakes:
+        return task
+    fitting = [
+        other
+        for other in namesakes
+        if len({*_version(task), *_version(other)}) < 2 or any(map(_ATARI.search, (task, other)))
+    ]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def _version(task: str) -> list[str]:
+    return re.findall(r"-v(\d+)$", task.casefold())
+
+
 def _plain(task: str) -> str:
     """Lets ALE/BankHeist-v5, BankHeistNoFrameskip-v4 and bank_heist be one game."""
     return re.sub(r"^ale/|(noframeskip|deterministic)?-v\d+$|[\W_]", "", task.casefold())
@@ -64,15 +84,17 @@ def _read(reference: Any) -> dict[str, tuple[float, float]]:
     if not isinstance(reference, str | os.PathLike):
         raise InputError("`reference` should be a table's path, or a mapping of tasks to pairs.")
     with reading(path := user_path(reference), _REMEDY):
-        table = read_table(path, names=[name for names in _COLUMNS for name in names])
+        table = read_table(path, [name for names in _COLUMNS for name in names])
         found = []
         for names in _COLUMNS:
-            if not (present := [name for name in names if name in table.columns]):
+            if (column := table.find(*names)) is None:
                 raise FormatError(f"it has no column called {names[0]} or {names[1]}")
-            found.append(present[0])
+            found.append(column)
+        pairs = zip(table.numbers(found[1]), table.numbers(found[2]), strict=True)
         ends: dict[str, tuple[float, float]] = {}
-        for row in range(len(table.lines)):
-            pair = number_at(table, found[1], row), number_at(table, found[2], row)
-            if ends.setdefault(task := label_at(table, found[0], row), pair) != pair:
+        for row, (task, pair) in enumerate(
+            zip(required_labels(table, found[0]), pairs, strict=True)
+        ):
+            if repr(ends.setdefault(task, pair)) != repr(pair):
                 raise FormatError(f"{table.place(row)} gives {task} other values than before")
         return ends

@@ -45,12 +45,13 @@ class Scores:
                 )
             seen.add(row[:4])
         self.warnings += _about_names(found)
+        _require_no_hidden_failure(found)
         self.rows = [row for row in found if math.isfinite(row.score)]
         if not self.rows:
             raise InputError("There is no finite score to aggregate. Check the column of scores.")
         if blank := [_named(row) for row in found if not math.isfinite(row.score)]:
             message = (
-                f"{counted(len(blank), 'score is', 'scores are')} empty or not finite, and left "
+                f"{counted(len(blank), 'score is', 'scores are')} empty, and left "
                 f"out: {listing(blank, 3)}. If training failed there, the results flatter: enter "
                 "the score that a failure earns."
             )
@@ -80,6 +81,8 @@ class Scores:
                 if sample.failed or len(table) < len(cell.numbers):
                     self.incomplete.add(algorithm)
                 values = sample.term.values
+                if policy.step is not None and not len(table):  # It has yet to be evaluated.
+                    continue
                 score = float(values.mean()) if len(values) else math.nan
                 yield Score(algorithm, cell.condition, run, policy.step, score)
         if self.incomplete:
@@ -88,6 +91,20 @@ class Scores:
                 "scores leave them out and may flatter. Finish the runs, or set `failure_return`."
             )
             self.warnings.append(RunWarning("failed-episodes", message))
+
+
+def _require_no_hidden_failure(rows: Sequence[Score]) -> None:
+    """Refuses the scores that show a failed training run, if leaving them out would hide it."""
+    remedy = "Enter the score that a failure earns there, or in a run folder set `failure_return`."
+    for row in (row for row in rows if math.isinf(row.score)):
+        raise InputError(f"The score of {_named(row)} is {row.score}. {remedy}")
+    last = {row[:3]: row for row in sorted(rows, key=lambda row: row.step or 0)}
+    scored = {row[:3] for row in rows if not math.isnan(row.score)}
+    for row in (row for key, row in last.items() if key in scored and math.isnan(row.score)):
+        raise InputError(
+            f"The last score of a run is empty: that of {_named(row)}. {remedy} To judge the run "
+            "at an earlier step, remove that row."
+        )
 
 
 def _about_names(rows: Sequence[Score]) -> Iterator[RunWarning]:

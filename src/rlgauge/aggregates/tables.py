@@ -1,41 +1,22 @@
 """Scores from tables, long or wide, and from arrays."""
 
-import math
 import os
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlgauge.aggregates import layout as layouts
+from rlgauge.aggregates.layout import Layout
 from rlgauge.core.errors import InputError
 from rlgauge.core.paths import user_path
 from rlgauge.core.records import RunWarning
-from rlgauge.core.text import listing, shorten
 from rlgauge.formats.files import FormatError, reading
-from rlgauge.formats.tables import Table, read_table
-
-_ROLES = {
-    "algorithm": ("algorithm", "algo", "method", "agent", "policy"),
-    "task": ("task", "game", "env", "environment", "env_id", "condition"),
-    "run": ("run", "run_id", "trial", "seed"),
-    "score": ("score", "return", "episode_return", "mean_return", "reward", "mean", "value"),
-    "step": ("step", "steps", "timestep", "timesteps", "frames"),
-    "episode": ("episode",),
-}
-
-
-_KNOWN = [name for names in _ROLES.values() for name in names]
-
-
-_RUN_LIKE = re.compile(r"((run|seed|trial)[ _-]?)?\d+", re.IGNORECASE)
-
-
-#: What pandas and R call the row numbers that they save.
-_INDEX = re.compile(r"unnamed: \d+|index|__index_level_\d+__|\.\.\.1|")
-
+from rlgauge.formats.tables.reading import COMPRESSIONS, read_table
+from rlgauge.formats.tables.table import Table, folded
 
 _REMEDY = (
     "A table of scores has the columns algorithm, task, run and score. Or it has two of the first "
@@ -56,17 +37,15 @@ class Score(NamedTuple):
 def scores_of(source: Any, named: Mapping[str, str], warnings: list[RunWarning]) -> Iterable[Score]:
     """Reads a source whose columns may be `named` by their roles, and adds to the warnings."""
     if isinstance(source, str | os.PathLike):
-        known = [*_KNOWN, *map(str.lower, named.values())]
+        expected = [name for names in layouts.NAMES.values() for name in names]
+        expected += map(folded, named.values())
         with reading(path := user_path(source), _REMEDY):
-            return _of_table(read_table(path, names=known), path.stem, named, warnings)
+            return _of_table(read_table(path, expected), _title(path), named, warnings)
     if hasattr(source, "columns"):  # Of pandas or Arrow.
         if any(getattr(getattr(source, "index", None), "names", ())):
             source = source.reset_index()
         columns = source.to_pydict() if hasattr(source, "to_pydict") else source.to_dict("list")
-        table = Table(
-            {str(name).lower(): values for name, values in columns.items()},
-            *(range(1, len(source) + 1), "row", list(map(str, columns))),
-        )
+        table = Table({str(name): v for name, v in columns.items()}, range(1, len(source) + 1))
         with reading(Path("the table"), _REMEDY):
             return _of_table(table, "all", named, warnings)
     if isinstance(source, Mapping):
@@ -90,99 +69,129 @@ def _of_array(algorithm: str, given: Any) -> Iterator[Score]:
         ) from None
 
 
-def _roles(table: Table, named: Mapping[str, str]) -> dict[str, str]:
-    """Returns the column for each role that has one."""
-    given = {role: name.lower() for role, name in named.items()}
-    if lacking := [name for name in given.values() if name not in table.columns]:
-        raise FormatError(f"it has no column {lacking[0]}, only {listing(list(table.columns), 12)}")
-    free = table.columns.keys() - given.values()
-    roles = {
-        role: name
-        for role, names in _ROLES.items()
-        if (name := next((n for n in names if n in free), None))
-    }
-    roles |= given
-    is_guessed = "episode" in roles and roles.get("run") == "seed" and "run" not in given
-    if is_guessed and _seeds_are_the_episodes(table, roles):
-        del roles["run"]
-    return roles
+def _title(path: Path) -> str:
+    return Path(path.stem).stem if path.suffix in COMPRESSIONS else path.stem
 
 
 def _of_table(
     table: Table, title: str, named: Mapping[str, str], warnings: list[RunWarning]
 ) -> list[Score]:
-    roles = _roles(table, named)
-    headers = dict(zip(table.columns, table.headers, strict=True))
-    rest = [n for n in table.columns if n not in roles.values() and not _INDEX.fullmatch(n)]
-    values, across = [roles["score"]] if "score" in roles else [], None
-    if not values:
-        values, across = rest, _spread_role(roles, [headers[name] for name in rest])
-    warnings += _about_layout(table, roles, across, [] if across else rest)
-    groups: dict[tuple[Any, ...], list[float]] = defaultdict(list)
-    for row in range(len(table.lines)):
-        key = {"algorithm": title, "task": "task", "run": "0" if "episode" in roles else str(row)}
-        key |= {role: label_at(table, roles[role], row) for role in key if role in roles}
-        if "run" not in roles and "step" in roles:
-            key["run"] = "0"
-        step = _step_at(table, roles["step"], row) if "step" in roles else None
-        for name in values:
-            labels = key | ({across: headers[name].strip()} if across else {})
-            apart = None if "episode" in roles else row
-            groups[*labels.values(), step, apart].append(number_at(table, name, row))
-    return [Score(a, t, r, step, sum(s) / len(s)) for (a, t, r, step, _), s in groups.items()]
+    layout = layouts.find_layout(table, named)
+    warnings += layout.warnings()
+    if len(signs := {table.has_percentages(name): name for name in layout.scores}) > 1:
+        raise FormatError(f"{signs[True]} has percent signs and {signs[False]} has none")
+    numbers = {name: table.numbers(name) for name in layout.scores}
+    scores = []
+    for key, rows in _rows_by_run(table, layout, title, is_named="task" in named):
+        for name, values in numbers.items():
+            own = key._replace(**{layout.across: name.strip()}) if layout.across else key  # type: ignore[arg-type]
+            scores.append(own._replace(score=sum(values[row] for row in rows) / len(rows)))
+    return scores
 
 
-def _seeds_are_the_episodes(table: Table, roles: Mapping[str, str]) -> bool:
-    """Whether each seed has one episode. A training run's seed has several."""
-    pairs = set(zip(*(map(str, table.columns[roles[r]]) for r in ("run", "episode")), strict=True))
-    return len(pairs) == len({seed for seed, _ in pairs}) and len({e for _, e in pairs}) > 1
+def _rows_by_run(
+    table: Table, layout: Layout, title: str, is_named: bool
+) -> list[tuple[Score, list[int]]]:
+    """Returns the labels of each score, with its row, or with the rows of its episodes."""
+    roles, rows = layout.roles, range(len(table))
+    labels = {"algorithm": [title] * len(rows), "task": ["task"] * len(rows)}
+    labels["run"] = ["0" if layout.has_runs else str(row) for row in rows]
+    labels |= {role: required_labels(table, roles[role]) for role in labels if role in roles}
+    steps = _steps(table, roles["step"]) if "step" in roles else [None] * len(rows)
+    keys = list(map(Score, labels["algorithm"], labels["task"], labels["run"], steps, repeat(0.0)))
+    if not is_named:
+        _require_no_summary_of_tasks(table, labels["task"])
+    summaries = _summaries_of_runs(table, layout)
+    kept = [row for row in rows if row not in summaries]
+    if not layout.has_runs:
+        _require_one_stage(table, layout, _grouped([key._replace(run="") for key in keys], kept))
+    if "episode" not in roles:
+        return [(keys[row], [row]) for row in kept]
+    _require_one_stage(table, layout, groups := _grouped(keys, kept))
+    _require_distinct_episodes(table, layout, groups)
+    return list(groups.items())
 
 
-def _about_layout(
-    table: Table, roles: Mapping[str, str], across: str | None, unused: Sequence[str]
-) -> Iterator[RunWarning]:
-    if unused and not {"algorithm", "task", "run"} <= roles.keys():
-        message = (
-            f"The scores are those of the column {roles['score']}, and {listing(unused)} "
-            f"{'are' if len(unused) > 1 else 'is'} not used. To group by one, name it in "
-            "`columns`, as algorithm=NAME. If they hold the scores, remove the first."
+def _grouped(keys: list[Score], rows: list[int]) -> dict[Score, list[int]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[keys[row]].append(row)
+    return groups
+
+
+def _summaries_of_runs(table: Table, layout: Layout) -> set[int]:
+    """Returns the rows that have "avg" or the like in place of a run or an episode."""
+    columns = [layout.roles[role] for role in ("run", "episode") if role in layout.roles]
+    found = set()
+    for labels in map(table.labels, columns or ([] if layout.has_runs else layout.unused)):
+        summaries = {label for label in set(labels) if layouts.is_summary_of_runs(label or "")}
+        if len(summaries) < len(set(labels)):  # Or else that is what the runs are called.
+            found |= {row for row, label in enumerate(labels) if label in summaries}
+    return found
+
+
+def _require_no_summary_of_tasks(table: Table, tasks: list[str]) -> None:
+    for task in filter(layouts.is_summary, dict.fromkeys(tasks)):
+        raise FormatError(
+            f"{table.place(tasks.index(task))} has the task {task!r}, which may be a summary of "
+            "the others. Remove it. If it is a task, name its column in `columns`, as task=NAME"
         )
-        yield RunWarning("table-assumed", message)
-    if across != "run" and not roles.keys() & {"run", "episode", "step"}:
-        message = (
-            "There is no column called run, so each row is taken for a training run. If the rows "
-            "are episodes, the intervals are far too narrow: add a column called run or episode."
+
+
+def _require_one_stage(table: Table, layout: Layout, groups: dict[Score, list[int]]) -> None:
+    """Refuses to pool rows that are from different points of training."""
+    for column in filter(layouts.shows_progress, layout.unused):
+        labels = table.labels(column)
+        for rows in groups.values():
+            stages = Counter(labels[row] for row in rows)
+            # Stages are equally large. A column such as episode_steps is a length instead.
+            is_staged = "episode" not in layout.roles or _are_alike_and_large(stages.values())
+            if len(stages) > 1 and is_staged:
+                raise _pooling_error(table, rows[0], column)
+
+
+def _are_alike_and_large(counts: Iterable[int]) -> bool:
+    first, *others = counts
+    return first > 1 and all(count == first for count in others)
+
+
+def _require_distinct_episodes(
+    table: Table, layout: Layout, groups: dict[Score, list[int]]
+) -> None:
+    episodes = table.labels(layout.roles["episode"])
+    for rows in groups.values():
+        if len({episodes[row] for row in rows}) == len(rows):
+            continue
+        counts = {}
+        for column in layout.unused:
+            labels = table.labels(column)
+            if len({(episodes[row], labels[row]) for row in rows}) == len(rows):
+                counts[column] = len({labels[row] for row in rows})
+        if counts:
+            raise _pooling_error(table, rows[0], min(counts, key=counts.__getitem__))
+        raise FormatError(
+            f"the run on {table.place(rows[0])} has an episode twice. Add a column that tells its "
+            "rows apart, such as run"
         )
-        yield RunWarning("table-assumed", message)
 
 
-def _spread_role(roles: Mapping[str, str], headers: Sequence[str]) -> str:
-    """Returns what the columns of a wide table stand for."""
-    lacking = [role for role in ("task", "algorithm", "run") if role not in roles]
-    if not headers or len(lacking) in (0, 3):
-        raise FormatError("it has no column called score")
-    is_runs = "run" in lacking and all(_RUN_LIKE.fullmatch(name.strip()) for name in headers)
-    return "run" if is_runs else lacking[0]
+def _pooling_error(table: Table, row: int, column: str) -> FormatError:
+    return FormatError(
+        f"the rows that go with {table.place(row)} differ in {column}, so they would be pooled. "
+        f"Give that a role in `columns`, such as step={column}, or keep only the rows that you mean"
+    )
 
 
-def label_at(table: Table, column: str, row: int) -> str:
-    """Returns a cell that names something."""
-    value = table.columns[column][row]
-    if value is None or value != value:
-        raise FormatError(f"{table.place(row)} has no {column}")
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+def required_labels(table: Table, column: str) -> list[str]:
+    """Returns a column that names something in every row."""
+    labels = table.labels(column)
+    if None in labels:
+        raise FormatError(f"{table.place(labels.index(None))} has no {column}")
+    return [str(label) for label in labels]
 
 
-def number_at(table: Table, column: str, row: int) -> float:
-    """Returns a cell that holds a number, or NaN for an empty one."""
-    value = table.columns[column][row]
-    if value is not None and (not isinstance(value, int | float) or 1e150 < abs(value) < math.inf):
-        shown = shorten(repr(value), 40)
-        raise FormatError(f"{table.place(row)} has {shown} for {column}, which is no usable number")
-    return math.nan if value is None else float(value)
-
-
-def _step_at(table: Table, column: str, row: int) -> int:
-    if not (step := number_at(table, column, row)).is_integer():
+def _steps(table: Table, column: str) -> list[int | None]:
+    steps = table.numbers(column)
+    for row in (row for row, step in enumerate(steps) if not step.is_integer()):
         raise FormatError(f"{table.place(row)} has no whole number for {column}")
-    return int(step)
+    return [int(step) for step in steps]

@@ -17,7 +17,7 @@ from rlgauge.core.structures import as_numpy, checksum, detached
 from rlgauge.engines.condition import Condition
 from rlgauge.engines.listeners import Listener, listeners_for
 from rlgauge.engines.seats import SeatReturns
-from rlgauge.environments.reset_options import reset_options
+from rlgauge.environments.reset_options import require_no_confusion, reset_options
 from rlgauge.environments.steps import COST, plain_action, spaces_of, with_cost_in_info
 from rlgauge.metrics.info import InfoFold, number
 
@@ -79,6 +79,8 @@ class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
         )
         if not (isinstance(result, tuple) and len(result) == 2):
             raise InputError("`reset` must return (observation, info), or else take no seed")
+        if self.options:
+            require_no_confusion(self.options)
         self.length, self.done = 0, False
         self._total = self._discounted = 0.0
         self._discount = 1.0

@@ -5,24 +5,37 @@ import json
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from rlgauge.core.errors import InputError
+
 
 class ResetOptions(dict[str, Any]):
     """A dict that notes which keys were looked at, since `reset` ignores others without a word.
 
-    The keys in `caseless` are found in any letter case, since a table's header does not keep it.
+    Attributes:
+        caseless: The keys that come from a table's header, and so are found in any letter case.
+        confused: Those of them that were asked for in another case, and are too short for that.
+        read: For each key, whether it was looked at.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.caseless: Collection[str] = ()
+        self.confused: dict[str, str] = {}
         self.read: dict[str, bool] = dict.fromkeys(super().keys(), False)
 
     def _find(self, key: Any) -> Any:
         if isinstance(key, str) and not super().__contains__(key):
-            key = key.lower() if key.lower() in self.caseless else key
+            key = self._other_spelling(key) or key
         if key in self.read:
             self.read[key] = True
         return key
+
+    def _other_spelling(self, key: str) -> str | None:
+        own = next((own for own in sorted(self.caseless) if own.lower() == key.lower()), None)
+        if own and len(key) <= 2:  # A symbol. The environment may know both m and M.
+            self.confused[own] = key
+            return None
+        return own
 
     def _read_all(self) -> None:
         self.read = dict.fromkeys(self.read, True)
@@ -57,6 +70,16 @@ class ResetOptions(dict[str, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ResetOptions, (dict(self.items()),), {"caseless": set(self.caseless)}
+
+
+def require_no_confusion(options: ResetOptions) -> None:
+    """Refuses a table's column G after a reset that has asked only for g."""
+    for own, asked in options.confused.items():
+        if not options.read[own]:
+            raise InputError(
+                f"The table of starts has the column {own}, and the environment asks for {asked}. "
+                "Rename the column"
+            )
 
 
 def reset_options(common: Mapping[str, Any], own: str | None) -> ResetOptions | None:

@@ -1,6 +1,5 @@
 """Reading a file, a zip archive or JSON within stated limits."""
 
-import codecs
 import io
 import json
 import os
@@ -111,25 +110,6 @@ def _not_a_zip(content: bytes) -> str:
     return "it is not a zip archive"
 
 
-def decode_text(content: bytes, guess: bool = False) -> str:
-    """Decodes UTF-8 or UTF-16. With `guess`, what is neither is read as Excel's Windows-1252."""
-    encoding = "utf-8-sig"
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in content[:2]:
-        encoding = "utf-16-le" if content[0] else "utf-16-be"
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError as error:
-        if not (guess and encoding == "utf-8-sig"):
-            line = content[: error.start].count(b"\n") + 1
-            raise FormatError(f"line {line} is not UTF-8 text") from None
-        text = content.decode("cp1252", "replace")
-    if "\0" in text:
-        raise FormatError("it is not text")
-    return text.removesuffix("\x1a")  # DOS's end of file.
-
-
 def parse_json(content: bytes | str) -> Any:
     """Parses JSON that nests no deeper than the limit."""
     try:
@@ -138,6 +118,9 @@ def parse_json(content: bytes | str) -> Any:
         raise too_deep() from None
     except ValueError as error:
         raise FormatError(f"its JSON is not valid ({error})") from None
+    brackets = ("[", "{") if isinstance(content, str) else (b"[", b"{")
+    if sum(map(content.count, brackets)) <= MAX_DEPTH:  # type: ignore[arg-type]
+        return document
     level = [document]
     for _ in range(MAX_DEPTH + 1):
         level = [

@@ -7,8 +7,9 @@ from typing import Any
 
 from ruamel.yaml import YAML, events, nodes
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import ReaderError
 
-from rlgauge.formats.files import MAX_DEPTH, MIB, FormatError, decode_text, read_bytes, too_deep
+from rlgauge.formats.files import MAX_DEPTH, MIB, FormatError, read_bytes, too_deep
 
 MAX_YAML_BYTES = MIB
 #: Aliases can multiply a few lines into billions of values.
@@ -36,10 +37,10 @@ class Document:
 
 def read_yaml(path: Path) -> Document:
     """Reads a file in UTF-8 or UTF-16."""
-    return parse_yaml(decode_text(read_bytes(path, MAX_YAML_BYTES)))
+    return parse_yaml(read_bytes(path, MAX_YAML_BYTES))
 
 
-def parse_yaml(text: str) -> Document:
+def parse_yaml(text: str | bytes) -> Document:
     """Parses one document. Dates stay text, and a key may not repeat."""
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -52,13 +53,15 @@ def parse_yaml(text: str) -> Document:
         line = f"line {error.problem_mark.line + 1}" if error.problem_mark else "it"
         problem = " ".join(filter(None, [error.context, error.problem]))
         raise FormatError(f"{line} is not valid YAML ({problem})") from None
+    except ReaderError as error:
+        raise FormatError(f"it is not UTF-8 text at position {error.position}") from None
     except FormatError:
         raise
     except (YAMLError, ValueError, LookupError, AssertionError) as error:
         raise FormatError(f"it is not valid YAML ({str(error).partition(chr(10))[0]})") from None
 
 
-def _check_depth(text: str) -> None:
+def _check_depth(text: str | bytes) -> None:
     """Scans ahead of the composer, which would recurse as deep as the text goes."""
     depth = 0
     for event in YAML(typ="safe", pure=True).parse(text):

@@ -88,7 +88,8 @@ class AggregateOptions(Settings):
     """A table of task, low and high (or random and human), which become the scores 0 and 1."""
 
     columns: Annotated[dict[Role, str], Flag(_AGGREGATING, "ROLE=NAME", "pairs")] = {}
-    """A table's column for algorithm, task, run, score, step or episode, if its name is unusual."""
+    """A table's column for algorithm, task, run, score, step or episode, if its name is unusual.
+    With task=*, every other column holds the scores of one task."""
 
     metric: Annotated[Name, Flag(_AGGREGATING, "METRIC")] = "return"
     """The metric of a run folder whose mean is the score."""

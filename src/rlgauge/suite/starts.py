@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,10 @@ from rlgauge.core.paths import user_path
 from rlgauge.core.seeds import episode_seeds
 from rlgauge.core.text import shorten
 from rlgauge.formats.files import FormatError, reading
-from rlgauge.formats.tables import Table, read_table
 from rlgauge.suite.options import Options
+
+if TYPE_CHECKING:
+    from rlgauge.formats.tables.table import Table
 
 _REMEDY = (
     "A table of starts has a header, and then a row for each episode: seed, and reset options."
@@ -64,17 +66,45 @@ def seeded_starts(options: Options, episodes: int | None) -> Starts:
 
 def read_starts(path: Path, root: int) -> Starts:
     """Reads a table. Without a `seed` column the seeds are derived from the root, as usual."""
+    from rlgauge.formats.tables.reading import (
+        read_table,
+    )  # Most runs need not wait for Arrow's CSV.
+
     with reading(path, _REMEDY):
         table = read_table(user_path(path), whole_numbers=["seed"])
-        rows = range(len(table.lines))
-        options = np.array([_options(table, row) for row in rows], object)
-        if "seed" not in table.columns:
+        seed_column, rows = table.find("seed"), range(len(table))
+        names = _option_names(table, seed_column)
+        columns = {option: _option_values(table, column) for column, option in names.items()}
+        options = np.array([_options(columns, row, table) for row in rows], object)
+        if seed_column is None:
             return Starts(episode_seeds(root, np.arange(len(rows))), options, root)
-        return Starts(np.array([_seed(table, row) for row in rows], np.int64), options)
+        seeds = [_seed(value, row, table) for row, value in enumerate(table.values(seed_column))]
+        return Starts(np.array(seeds, np.int64), options)
 
 
-def _seed(table: Table, row: int) -> int:
-    value = table.columns["seed"][row]
+def _option_names(table: "Table", seed_column: str | None) -> dict[str, str]:
+    """Returns each column's option. Where only the case tells two apart, it is meant."""
+    columns = [name for name in table.columns if name != seed_column]
+    names = {column: _undressed(column) for column in columns}
+    is_distinct = len(set(names.values())) == len(names)
+    return names if is_distinct and table.is_text else {column: column for column in columns}
+
+
+def _undressed(name: str) -> str:
+    """Reads "Goal X" and "GOAL_X" as goal_x. goalX stays, and so does a symbol such as G or Kp."""
+    name = re.sub(r"\s+", "_", name)
+    is_dressed = len(name) > 2 and name in (name.upper(), name.title(), name.capitalize())
+    return name.lower() if is_dressed else name
+
+
+def _option_values(table: "Table", column: str) -> list[Any]:
+    """A column with a number such as 007 holds codes, which stay as they are written."""
+    labels = table.labels(column)
+    has_codes = table.is_text and any(re.fullmatch(r"0\d+", label or "") for label in labels)
+    return labels if has_codes else table.values(column)
+
+
+def _seed(value: Any, row: int, table: "Table") -> int:
     if value is None:
         raise FormatError(f"{table.place(row)} has no seed")
     if isinstance(value, str) and re.fullmatch(r"[0-9]{1,19}", value):
@@ -86,12 +116,12 @@ def _seed(table: Table, row: int) -> int:
     return int(value)
 
 
-def _options(table: Table, row: int) -> str | None:
+def _options(columns: dict[str, list[Any]], row: int, table: "Table") -> str | None:
     options: dict[str, Any] = {}
-    for name, values in table.columns.items():
+    for name, values in columns.items():
         if name == "options" and isinstance(values[row], dict):
             options |= {key: value for key, value in values[row].items() if value is not None}
-        elif name != "seed" and values[row] is not None:
+        elif values[row] is not None:
             options[name] = values[row]
     try:
         return json.dumps(options, sort_keys=True, allow_nan=False) if options else None

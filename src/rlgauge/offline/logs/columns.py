@@ -1,7 +1,7 @@
 """Which column of a log is which, and whether its values can be what it says."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -50,7 +50,7 @@ class Batch:
         facts: What the file says of the whole log: see `Log`.
     """
 
-    columns: dict[str, Any]
+    columns: MutableMapping[str, Any]
     place: Callable[[int], str]
     facts: Mapping[str, Any] = field(default_factory=dict)
 

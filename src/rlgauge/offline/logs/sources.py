@@ -2,7 +2,9 @@
 
 import glob
 import os
-from collections.abc import Iterator, Mapping
+from collections import UserDict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,8 @@ from rlgauge.core.errors import InputError, describe
 from rlgauge.core.paths import user_path
 from rlgauge.core.text import listing
 from rlgauge.formats.files import FormatError, parse_json, reading
-from rlgauge.formats.table_streams import BATCH_ROWS, stream_table
+from rlgauge.formats.tables.reading import BATCH_ROWS, COMPRESSIONS, stream_table
+from rlgauge.formats.tables.table import Table
 from rlgauge.offline.logs import hdf5, minari, rllib
 from rlgauge.offline.logs.columns import WHOLE, Batch
 from rlgauge.results.folder import holds_run, read_manifest
@@ -67,8 +70,8 @@ def _files(path: Path) -> list[Path]:
         visible = (
             f for f in path.rglob("*") if not any(p[0] in "._" for p in f.relative_to(path).parts)
         )
-        files = [file for file in visible if file.suffix.lower() in _SUFFIXES and file.is_file()]
-        if len(kinds := sorted({file.suffix.lower() for file in files})) > 1:
+        files = [file for file in visible if _format_of(file) in _SUFFIXES and file.is_file()]
+        if len(kinds := sorted({_endings_of(file) for file in files})) > 1:
             raise InputError(
                 f"{path} holds {listing(kinds)} files, which may be one log twice. Name the file, "
                 f"or those of one kind as in {path / '*'}{kinds[0]}."
@@ -82,19 +85,46 @@ def _files(path: Path) -> list[Path]:
     return sorted(files, key=lambda file: natural_key(str(file)))
 
 
+def _endings_of(file: Path) -> str:
+    """Returns the suffix of its format, and that of any compression."""
+    count = 2 if file.suffix.lower() in COMPRESSIONS else 1
+    return "".join(file.suffixes[-count:]).lower()
+
+
+def _format_of(file: Path) -> str:
+    return "." + _endings_of(file)[1:].partition(".")[0]
+
+
 def _from_file(path: Path, seen: set[Any]) -> Iterator[Batch]:
     if hdf5.is_hdf5(path):
         yield from hdf5.read_flat(path)
     elif rllib.is_old_json(path):
         yield from rllib.read_old_json(path)
     else:
-        for table, where in stream_table(path, WHOLE):
-            facts = parse_json((table.schema.metadata or {}).get(FACTS_KEY, "{}"))
+        for table in stream_table(path, WHOLE):
+            facts = parse_json(table.metadata.get(FACTS_KEY, b"{}"))
             if not isinstance(facts, dict):
                 raise FormatError("what rlgauge noted in it is damaged")
-            columns = dict(zip(table.column_names, table.columns, strict=True))
-            batch = Batch(columns, lambda row, where=where: f"{path}, {where(row)}", facts)  # type: ignore[misc]
-            yield from rllib.unpacked(batch, seen)
+            place = partial(_place, path, table.unit, table.lines)
+            yield from rllib.unpacked(Batch(_Columns(path, table), place, facts), seen)
+
+
+def _place(path: Path, unit: str, lines: Sequence[int], row: int) -> str:
+    return f"{path}, {unit} {lines[row]}"
+
+
+class _Columns(UserDict[str, Any]):
+    """Converts a column when it is first needed, so that an odd one which is not does no harm."""
+
+    def __init__(self, path: Path, table: Table) -> None:
+        super().__init__(dict.fromkeys(table.columns))
+        self._path, self._table = path, table
+
+    def __getitem__(self, name: str) -> Any:
+        if self.data[name] is None:
+            with reading(self._path, _REMEDY):
+                self.data[name] = self._table.array(name)
+        return self.data[name]
 
 
 def _from_memory(given: Any) -> Iterator[Batch]:

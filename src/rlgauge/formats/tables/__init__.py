@@ -1,0 +1,1 @@
+"""The one table reader: CSV as spreadsheets save it, JSON Lines and Parquet."""
