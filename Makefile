@@ -6,7 +6,8 @@ export ORT_DISABLE_TELEMETRY := 1
 # The tests that need no framework.
 CORE := $(addprefix tests/, aggregates cli core metrics results sinks stats stored suite \
 	engines/test_lanes.py environments/test_families.py environments/test_perturbations.py \
-	environments/test_probes.py environments/test_registrations.py environments/test_sources.py \
+	environments/test_forms.py environments/test_probes.py environments/test_registrations.py \
+	environments/test_sources.py \
 	executors/test_contract.py executors/test_forking.py \
 	formats/test_arrow.py formats/test_files.py formats/test_pickles.py formats/test_tables.py \
 	formats/test_yaml_files.py offline/test_estimators.py offline/test_losses.py \

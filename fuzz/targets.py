@@ -5,7 +5,6 @@ import json
 import random
 import shutil
 import tempfile
-import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,6 +15,7 @@ import pyarrow.parquet as pq
 
 import rlgauge
 from fuzz.mutations import mutated
+from rlgauge.core.errors import warnings_ignored
 from rlgauge.runner.api import with_suite_file
 from rlgauge.runner.preview import preview
 from rlgauge.suite.files import SuiteFile
@@ -210,7 +210,7 @@ def attempt(target, seed):
     Anything but a result in strict JSON, or an error of rlgauge's, is raised.
     """
     source, name, content, use = TARGETS[target]
-    with tempfile.TemporaryDirectory() as place, warnings.catch_warnings(action="ignore"):
+    with tempfile.TemporaryDirectory() as place, warnings_ignored():
         if source:
             shutil.copytree(source, place, dirs_exist_ok=True)
         (file := Path(place, name)).parent.mkdir(exist_ok=True)

@@ -9,11 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
+import gymnasium
 import psutil
+import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 EXAMPLE = ROOT / "examples" / "acrobot" / "ppo.zip"
 ENVS = ROOT / "tests" / "envs.py"
+needs_gymnasium_1 = pytest.mark.skipif(
+    gymnasium.__version__.startswith("0."), reason="it uses what Gymnasium 1.0 added"
+)
 
 
 def column(results, name):

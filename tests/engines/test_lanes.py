@@ -19,7 +19,7 @@ from rlgauge.environments.opening import Wishes, open_task
 from rlgauge.metrics.measures import read_measures
 from rlgauge.policies.running.random import RandomAgent
 from tests import envs
-from tests.support import codes, column, context, message, zero
+from tests.support import codes, column, context, message, needs_gymnasium_1, zero
 
 
 class Steering:
@@ -285,6 +285,7 @@ def test_a_function_that_remembers_observations_is_safe_from_an_array_changed_in
     assert copied.episodes.equals(in_place.episodes)
 
 
+@needs_gymnasium_1
 def test_an_adapter_changes_what_the_policy_sees_but_no_result():
     def adapter(env):
         env = gym.wrappers.ClipReward(env, -1, 1)
@@ -312,6 +313,7 @@ def test_an_adapter_that_steps_past_the_end_or_drops_the_seed_does_no_harm():
     assert (results.returns.tolist(), column(results, "length")) == ([6], [3])
 
 
+@needs_gymnasium_1
 def test_a_wrapper_of_the_condition_does_change_the_result():
     clip = "gymnasium.wrappers:ClipReward(min_reward=-1, max_reward=1)"
     results = rlgauge.evaluate(zero, lambda: envs.Scripted([5, -2, 10]), wrappers=clip, episodes=1)

@@ -5,12 +5,12 @@ import pytest
 import rlgauge
 from rlgauge.environments import families
 from rlgauge.environments.opening import Wishes, open_task
-from tests.support import codes
+from tests.support import codes, needs_gymnasium_1
 
 VARIANTS = [
     ("LunarLander-v3", {"enable_wind": True}),
     ("Ant-v4", {"use_contact_forces": True}),
-    ("Taxi-v3", {"is_rainy": True, "fickle_passenger": True}),
+    pytest.param("Taxi-v3", {"is_rainy": True, "fickle_passenger": True}, marks=needs_gymnasium_1),
     ("Taxi-v4", {"is_rainy": True, "fickle_passenger": True}),
 ]
 

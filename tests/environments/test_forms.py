@@ -1,5 +1,7 @@
 """The forms that `reset`, `step` and spaces have in real packages, beyond Gymnasium's own."""
 
+from contextlib import closing
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import rlgauge
 from tests import envs
-from tests.support import column, zero
+from tests.support import column, needs_gymnasium_1, zero
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 
@@ -146,13 +148,35 @@ class Shows(envs.Count):
 ODD_SPACES = {
     "text": (spaces.Text(9), len),
     "sequence": (spaces.Sequence(spaces.Discrete(5)), sum),
-    "one of": (spaces.OneOf([spaces.Discrete(9), spaces.Discrete(4)]), sum),
     "graph": (spaces.Graph(spaces.Discrete(9), None), lambda graph: graph.nodes.sum()),
     "text in a dict": (
         spaces.Dict(mission=spaces.Text(9), side=spaces.Discrete(2)),
         lambda parts: len(parts["mission"]) + parts["side"],
     ),
 }
+if hasattr(spaces, "OneOf"):
+    ODD_SPACES["one of"] = spaces.OneOf([spaces.Discrete(9), spaces.Discrete(4)]), sum
+
+
+class OneLegalAction(envs.Uneven):
+    """Is 1 or 10 steps long, and pays for the action that its mask allows."""
+
+    def action_masks(self):
+        return np.arange(2) == self.steps % 2
+
+    def pay(self, action):
+        return float(action != self.steps % 2)
+
+    def info(self):
+        return {"success": self.steps == 10}
+
+
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_a_vector_of_any_gymnasium_gives_whole_episodes_with_their_masks_and_infos(kind):
+    with closing(kind([lambda: gym.Wrapper(OneLegalAction())] * 3)) as vector:
+        results = rlgauge.evaluate("random", vector, seeds=range(5))
+    assert results.returns.tolist() == [1, 10, 1, 10, 1]
+    assert column(results, "metric_success_at_end") == [0, 1, 0, 1, 0]
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -209,12 +233,14 @@ def test_text_is_recorded_and_reaches_a_policy_offline(tmp_path):
         (gym.wrappers.NormalizeObservation, "without the statistics of training"),
     ],
 )
+@needs_gymnasium_1
 def test_a_wrapper_that_is_only_for_training_is_refused(wrapper, said):
     for env in (wrapper(envs.Scripted([5, -2, 10])), lambda: wrapper(envs.Scripted([5, -2, 10]))):
         with pytest.raises(rlgauge.InputError, match=said):
             rlgauge.evaluate(zero, env)
 
 
+@needs_gymnasium_1
 def test_a_reward_wrapper_that_is_named_in_wrappers_is_the_task():
     clip = "gymnasium.wrappers:ClipReward(min_reward=-1, max_reward=1)"
     results = rlgauge.evaluate(zero, lambda: envs.Scripted([5, -2, 10]), wrappers=clip, episodes=1)

@@ -13,7 +13,7 @@ import rlgauge
 from rlgauge.environments.opening import Wishes, open_task
 from rlgauge.environments.probes import probe
 from tests import envs
-from tests.support import codes, column, message, zero
+from tests.support import codes, column, message, needs_gymnasium_1, zero
 
 
 def habits(results):
@@ -78,6 +78,7 @@ def test_those_starts_depend_on_neither_workers_nor_resuming_nor_shards(tmp_path
     assert rlgauge.replay(tmp_path / "run", episode=13, trust=True).matches
 
 
+@needs_gymnasium_1
 def test_so_it_is_beside_a_seeded_part_with_reuse_and_in_a_vector():
     class Mixed(Goals):
         def observe(self):

@@ -10,7 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 import rlgauge
 from rlgauge.environments.registrations import Registrations
 from tests import envs
-from tests.support import column
+from tests.support import column, needs_gymnasium_1
 
 pytestmark = pytest.mark.slow
 
@@ -80,6 +80,7 @@ def test_the_registry_of_the_sender_is_left_alone():
     assert all(gym.registry[env_id] is spec for env_id, spec in before.items())
 
 
+@needs_gymnasium_1
 def test_a_vector_is_made_under_the_same_registry(package):
     gym.registry["Own-v0"] = EnvSpec("Own-v0", f"{package}:Own", max_episode_steps=1)
     assert lengths_in_a_worker(lambda: gym.make_vec(f"{package}:Own-v0", 2, "sync")) == [1, 1]

@@ -9,7 +9,7 @@ import rlgauge
 from rlgauge.environments.ids import find_spec
 from rlgauge.environments.legacy import convert_space
 from tests import envs
-from tests.support import ENVS, codes, column, message, zero
+from tests.support import ENVS, codes, column, message, needs_gymnasium_1, zero
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_an_id_gives_the_episodes_of_gym_make():
 @pytest.mark.parametrize(
     ("retired", "successor"),
     [
-        ("LunarLander-v2", "LunarLander-v3"),
+        pytest.param("LunarLander-v2", "LunarLander-v3", marks=needs_gymnasium_1),
         ("Pendulum-v0", "Pendulum-v1"),
         ("HalfCheetah-v3", "HalfCheetah-v4"),
         ("Hopper-v2", "Hopper-v4"),

@@ -109,7 +109,7 @@ def test_tables_of_other_shapes(tmp_path, content, options):
         ("seed,x\n1,80%\n2,85\n", "line 3 has '85' for x, and others have a percent sign"),
         ("map,x\n# 1,5\nb,6\n", "line 2 starts with # and has values like a row"),
         ("seed,map\n1,Базовый\n".encode("cp1251"), "not UTF-8 text near .*1,"),
-        (gzip.compress(PLAIN.encode()), "its name must end in .gz"),
+        (gzip.compress(PLAIN.encode(), mtime=0), "its name must end in .gz"),
         (b"PK\x03\x04", "must be saved as CSV"),
     ],
 )

@@ -19,7 +19,7 @@ from tests.offline.logs import (
     values,
 )
 from tests.ray_cluster import ON_RAY
-from tests.support import codes, command
+from tests.support import codes, command, needs_gymnasium_1
 
 LEANS = np.array([[0.8, 0.2]])
 BANDIT = rows_of([(0, 0, 1)], [(0, 0, 1)], [(0, 1, 0)])
@@ -119,6 +119,7 @@ def test_with_no_weight_at_all_a_normalized_estimate_is_unknown():
     assert "would never take" in results.get("is").reason
 
 
+@needs_gymnasium_1
 def test_a_far_policy_is_not_called_reliable():
     task = TabularTask("CliffWalking-v1", 50)
     log = task.log(task.epsilon_greedy(0.05), 500, 0)

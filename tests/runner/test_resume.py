@@ -6,7 +6,7 @@ import pytest
 
 import rlgauge
 from tests import envs
-from tests.support import ENVS, EXAMPLE, codes, column, message
+from tests.support import ENVS, EXAMPLE, codes, column, message, needs_gymnasium_1
 
 
 @pytest.fixture
@@ -192,6 +192,7 @@ def test_a_new_condition_may_take_over_a_default_name(tmp_path):
     assert envs.logged(tmp_path / "log") == [5, 5, 5]  # The second verifies the first.
 
 
+@needs_gymnasium_1
 def test_specs_that_differ_only_in_their_wrappers_are_different_conditions():
     clipped = gym.wrappers.ClipReward(gym.make("CartPole-v1"), 0, 0.5).spec
     results = rlgauge.evaluate(

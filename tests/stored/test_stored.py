@@ -41,5 +41,6 @@ def test_it_replays_and_resumes(tmp_path):
     ["rllib.parts\nSnapshot", "rllib.parts\nParts", "rllib.parts\nRecipe", "loaded\nTrainingEnv"],
 )
 def test_the_classes_that_its_rllib_snapshots_name_are_found(name):
+    pytest.importorskip("ray")
     found = run_pickle(f"crlgauge.policies.{name}\n.".encode())
     assert found.__name__ == name.split()[1]

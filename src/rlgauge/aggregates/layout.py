@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from rlgauge.core.records import RunWarning
 from rlgauge.core.text import listing
 from rlgauge.formats.files import FormatError
+from rlgauge.formats.tables.cells import kind_of
 from rlgauge.formats.tables.table import Table
 
 #: By role, the usual names of its column. The first that a table has is taken.
@@ -118,6 +119,8 @@ def find_layout(table: Table, named: Mapping[str, str]) -> Layout:
         return Layout({r: name for r, name in roles.items() if r != "score"}, runs, "run", [])
     if "score" in roles:
         return Layout(roles, [roles["score"]], None, rest)
+    if "run" in roles:  # The rows are told apart already, so a column of words holds remarks.
+        rest = [name for name in rest if _has_numbers(table, name)]
     lacking = [role for role in ("task", "algorithm", "run") if role not in roles]
     if not rest or len(lacking) in (0, 3):
         raise FormatError("it has no column called score. Name that in `columns`, as score=NAME")
@@ -163,6 +166,11 @@ def _require_only_scores(table: Table, columns: Sequence[str], role: str) -> Non
             f"in `columns`, as score=NAME, or remove what is none. If each of {listing(columns)} "
             f"is one {role}, say so as {role}={THE_REST}"
         )
+
+
+def _has_numbers(table: Table, column: str) -> bool:
+    labels = set(table.labels(column)) - {None}
+    return not labels or any(kind_of(str(label)) == "numbers" for label in labels)
 
 
 def _holds_step_counts(table: Table, column: str) -> bool:

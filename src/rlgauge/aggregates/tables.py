@@ -2,10 +2,11 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -82,7 +83,7 @@ def _of_table(
         raise FormatError(f"{signs[True]} has percent signs and {signs[False]} has none")
     numbers = {name: table.numbers(name) for name in layout.scores}
     scores = []
-    for key, rows in _rows_by_run(table, layout, title, is_named="task" in named):
+    for key, rows in _rows_by_run(table, layout, title, named):
         for name, values in numbers.items():
             own = key._replace(**{layout.across: name.strip()}) if layout.across else key  # type: ignore[arg-type]
             scores.append(own._replace(score=sum(values[row] for row in rows) / len(rows)))
@@ -90,7 +91,7 @@ def _of_table(
 
 
 def _rows_by_run(
-    table: Table, layout: Layout, title: str, is_named: bool
+    table: Table, layout: Layout, title: str, named: Collection[str]
 ) -> list[tuple[Score, list[int]]]:
     """Returns the labels of each score, with its row, or with the rows of its episodes."""
     roles, rows = layout.roles, range(len(table))
@@ -99,8 +100,8 @@ def _rows_by_run(
     labels |= {role: required_labels(table, roles[role]) for role in labels if role in roles}
     steps = _steps(table, roles["step"]) if "step" in roles else [None] * len(rows)
     keys = list(map(Score, labels["algorithm"], labels["task"], labels["run"], steps, repeat(0.0)))
-    if not is_named:
-        _require_no_summary_of_tasks(table, labels["task"])
+    for role in roles.keys() & {"algorithm", "task"} - {*named}:
+        _require_no_summary(table, role, labels[role])
     summaries = _summaries_of_runs(table, layout)
     kept = [row for row in rows if row not in summaries]
     if not layout.has_runs:
@@ -130,12 +131,15 @@ def _summaries_of_runs(table: Table, layout: Layout) -> set[int]:
     return found
 
 
-def _require_no_summary_of_tasks(table: Table, tasks: list[str]) -> None:
-    for task in filter(layouts.is_summary, dict.fromkeys(tasks)):
-        raise FormatError(
-            f"{table.place(tasks.index(task))} has the task {task!r}, which may be a summary of "
-            "the others. Remove it. If it is a task, name its column in `columns`, as task=NAME"
-        )
+def _require_no_summary(table: Table, role: str, labels: list[str]) -> None:
+    """An algorithm may well be called Mean Teacher, and a row of its own changes no other."""
+    for label in filter(layouts.is_summary, dict.fromkeys(labels)):
+        if role == "task" or layouts.is_summary_of_runs(label):
+            raise FormatError(
+                f"{table.place(labels.index(label))} has the {role} {label!r}, which may be a "
+                f"summary. Remove it. If it is one {role}, name its column in `columns`, as "
+                f"{role}=NAME"
+            )
 
 
 def _require_one_stage(table: Table, layout: Layout, groups: dict[Score, list[int]]) -> None:
@@ -187,7 +191,9 @@ def required_labels(table: Table, column: str) -> list[str]:
     labels = table.labels(column)
     if None in labels:
         raise FormatError(f"{table.place(labels.index(None))} has no {column}")
-    return [str(label) for label in labels]
+    # Spellings that look alike, as with a no-break space, are the first of them.
+    first: dict[str, str] = {}
+    return [first.setdefault(normalize("NFKC", str(label)), str(label)) for label in labels]
 
 
 def _steps(table: Table, column: str) -> list[int | None]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from rlgauge.cli import console
-from rlgauge.cli.flags import GROUPS, named_policy, read_flags, with_option_flags
+from rlgauge.cli.flags import GROUPS, named_policy, read_flags, value_flag, with_option_flags
 from rlgauge.cli.folders import Json
 from rlgauge.suite.options import Options
 
@@ -15,7 +15,7 @@ _WHAT = GROUPS["What to evaluate"]
 @with_option_flags(Options, "Condition", "Policy")
 def check(
     *policy: Annotated[str, Parameter(group=_WHAT)],
-    env: Annotated[str | None, Parameter(group=_WHAT, metavar="ENV")] = None,
+    env: Annotated[str | None, value_flag("ENV", group=_WHAT)] = None,
     json: Json = False,
     **options: Any,
 ) -> int:

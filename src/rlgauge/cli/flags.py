@@ -57,6 +57,13 @@ FLAGS = {
 }
 
 
+def value_flag(metavar: str | None, **settings: Any) -> Parameter:
+    """Returns a flag whose value has a name in the help. Python 3.10's cyclopts 4 shows none."""
+    if hasattr(Parameter, "metavar"):
+        settings["metavar"] = metavar
+    return Parameter(**settings)
+
+
 def spelled(name: str) -> str:
     """Returns an option's flag."""
     return f"--{(name in FLAGS and FLAGS[name].name) or name.replace('_', '-')}"
@@ -98,11 +105,11 @@ def _parameter(model: type[Settings], name: str, flag: Flag) -> inspect.Paramete
     text = as_flags(" ".join((field.description or "").split())).replace("`", "")
     if flag.form == "one" and default is not None:
         text += f" [default: {default}]"
-    settings = Parameter(
+    settings = value_flag(
+        flag.metavar or None,
         name=spelled(name),
         group=GROUPS[flag.group],
         help=text,
-        metavar=flag.metavar or None,
         negative=None if default is True else (),
         consume_multiple=_COUNTS.get(flag.form),
         json_list=False,

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from cyclopts import Parameter
 
 from rlgauge.cli import console
-from rlgauge.cli.flags import GROUPS, read_flags, with_option_flags
+from rlgauge.cli.flags import GROUPS, read_flags, value_flag, with_option_flags
 from rlgauge.suite.decisions import Gates, ShowOptions
 
 Json = Annotated[bool, Parameter(group=GROUPS["Output"], negative=(), show_default=False)]
@@ -61,7 +61,7 @@ def export(
     /,
     *,
     table: Literal["summary", "episodes"] = "summary",
-    to: Annotated[str | None, Parameter(metavar="FILE")] = None,
+    to: Annotated[str | None, value_flag("FILE")] = None,
     format: Literal["csv", "json", "markdown"] | None = None,
 ) -> int:
     """Write a stored run's summary or episodes as CSV, JSON or Markdown.
@@ -83,7 +83,7 @@ def export(
 
 def merge(
     *folder: str,
-    out: Annotated[str, Parameter(metavar="DIR")],
+    out: Annotated[str, value_flag("DIR")],
     json: Json = False,
     full: Full = False,
 ) -> int:

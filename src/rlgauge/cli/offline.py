@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from rlgauge.cli import console
-from rlgauge.cli.flags import GROUPS, named_policy, read_flags, with_option_flags
+from rlgauge.cli.flags import GROUPS, named_policy, read_flags, value_flag, with_option_flags
 from rlgauge.cli.folders import Json
 from rlgauge.suite.offline import OfflineOptions
 
@@ -15,9 +15,7 @@ _WHAT = GROUPS["What to evaluate"]
 @with_option_flags(OfflineOptions)
 def offline(
     *log: Annotated[str, Parameter(group=_WHAT)],
-    policy: Annotated[
-        list[str], Parameter(group=_WHAT, metavar="POLICY", negative=(), json_list=False)
-    ],
+    policy: Annotated[list[str], value_flag("POLICY", group=_WHAT, negative=(), json_list=False)],
     json: Json = False,
     **options: Any,
 ) -> int:

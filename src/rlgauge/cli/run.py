@@ -7,7 +7,14 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from rlgauge.cli import console
-from rlgauge.cli.flags import GROUPS, named_policy, read_flags, read_pairs, with_option_flags
+from rlgauge.cli.flags import (
+    GROUPS,
+    named_policy,
+    read_flags,
+    read_pairs,
+    value_flag,
+    with_option_flags,
+)
 from rlgauge.cli.folders import Full, Json
 from rlgauge.core.errors import InputError
 from rlgauge.core.paths import user_path
@@ -23,12 +30,10 @@ _RUNNER = "rlgauge.runner.session"
 @with_option_flags(Options)
 def run(
     *policy: Annotated[str, Parameter(group=_WHAT)],
-    env: Annotated[str | None, Parameter(group=_WHAT, metavar="ENV")] = None,
+    env: Annotated[str | None, value_flag("ENV", group=_WHAT)] = None,
     set: Annotated[
         list[str] | None,
-        Parameter(
-            group=_WHAT, metavar="KEY=VALUE", negative=(), consume_multiple=1, json_list=False
-        ),
+        value_flag("KEY=VALUE", group=_WHAT, negative=(), consume_multiple=1, json_list=False),
     ] = None,
     dry_run: Annotated[bool, Parameter(group=_WHAT, negative=(), show_default=False)] = False,
     json: Json = False,

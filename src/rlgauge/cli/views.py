@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from rlgauge.cli import console
-from rlgauge.cli.flags import GROUPS, read_flags, with_option_flags
+from rlgauge.cli.flags import GROUPS, read_flags, value_flag, with_option_flags
 from rlgauge.cli.folders import Json
 from rlgauge.core.text import printable
 from rlgauge.suite.replay import ReplayOptions
@@ -37,7 +37,7 @@ def report(
     folder: str,
     /,
     *,
-    to: Annotated[str | None, Parameter(group=GROUPS["Output"], metavar="FILE")] = None,
+    to: Annotated[str | None, value_flag("FILE", group=GROUPS["Output"])] = None,
     charts: Annotated[
         Literal["svg", "png", "pdf"] | None, Parameter(group=GROUPS["Output"])
     ] = None,

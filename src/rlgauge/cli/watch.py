@@ -5,13 +5,13 @@ from typing import Annotated, Any
 from cyclopts import Parameter, validators
 
 from rlgauge.cli import console
-from rlgauge.cli.flags import GROUPS, read_flags, with_option_flags
+from rlgauge.cli.flags import GROUPS, read_flags, value_flag, with_option_flags
 from rlgauge.cli.folders import Full, Json, stored_run
 from rlgauge.core.errors import InputError
 from rlgauge.suite.training import NOT_FOR_TRAINING, TrackOptions
 
 _WHAT = GROUPS["What to evaluate"]
-_SECONDS = Parameter(group=_WHAT, metavar="SECONDS", validator=validators.Number(gte=0))
+_SECONDS = value_flag("SECONDS", group=_WHAT, validator=validators.Number(gte=0))
 
 
 @with_option_flags(TrackOptions, without=NOT_FOR_TRAINING)
@@ -19,8 +19,8 @@ def watch(
     folder: Annotated[str, Parameter(group=_WHAT)],
     /,
     *,
-    env: Annotated[str | None, Parameter(group=_WHAT, metavar="ENV")] = None,
-    pattern: Annotated[str | None, Parameter(group=_WHAT, metavar="GLOB")] = None,
+    env: Annotated[str | None, value_flag("ENV", group=_WHAT)] = None,
+    pattern: Annotated[str | None, value_flag("GLOB", group=_WHAT)] = None,
     interval: Annotated[float, _SECONDS] = 1.0,
     idle: Annotated[float | None, _SECONDS] = None,
     json: Json = False,

@@ -3,7 +3,9 @@
 import difflib
 import importlib.util
 import sys
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 BARE_WEIGHTS = (
     "a state dict, which has the weights but not the network that they belong to. Give the "
@@ -33,6 +35,19 @@ def describe(error: BaseException) -> str:
     if isinstance(error, Error):
         return str(error)
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """Is `error.add_note`, which Python 3.10 lacks."""
+    vars(error).setdefault("__notes__", []).append(note)
+
+
+@contextmanager
+def warnings_ignored(category: type[Warning] = Warning) -> Iterator[None]:
+    """Keeps a library's warnings from the user."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", category)
+        yield
 
 
 def require(module: str, requirement: str, purpose: str) -> None:

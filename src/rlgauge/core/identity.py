@@ -75,9 +75,18 @@ def model_files(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
     hashes = []
     for path in paths(plain(arguments)):
-        with suppress(OSError), open(path, "rb") as file:  # noqa: PTH123
-            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+        with suppress(OSError):
+            hashes.append(file_hash(path))
     return {"files": hashes} if hashes else {}
+
+
+def file_hash(path: str | os.PathLike[str]) -> str:
+    """Returns the SHA-256 of a file that may not fit in memory."""
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:  # noqa: PTH123
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def is_in_memory(description: Any) -> bool:

@@ -2,7 +2,9 @@
 
 import traceback
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple
+
+from typing_extensions import Self
 
 from rlgauge.core.errors import describe
 from rlgauge.core.text import printable, shorten

@@ -1,6 +1,6 @@
 """Environment ids: retired ones, unknown ones, and those that a package must register."""
 
-import importlib
+import importlib.util
 import re
 
 import gymnasium
@@ -87,5 +87,7 @@ def _versions(name: str) -> list[EnvSpec]:
 
 def _is_tombstone(spec: EnvSpec) -> bool:
     """Gymnasium keeps some retired ids registered, with an entry point that only raises."""
+    if str(spec.entry_point).startswith("gymnasium.envs.mujoco") and (spec.version or 0) < 4:
+        return importlib.util.find_spec("mujoco_py") is None
     module, name = (getattr(spec.entry_point, key, "") for key in ("__module__", "__name__"))
     return module.startswith("gymnasium.") and name.startswith("_raise")

@@ -14,10 +14,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from time import monotonic
-from typing import Any, Self
+from typing import Any
 
 import loky
 import loky.backend.resource_tracker
+from typing_extensions import Self
 
 from rlgauge.core.startup import WORKER_VARIABLES
 from rlgauge.executors.forking import prepared_to_fork, serve_as_copy

@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 import cloudpickle
 import psutil
 
-from rlgauge.core.errors import Error
+from rlgauge.core.errors import Error, add_note
 from rlgauge.core.startup import preload
 from rlgauge.core.text import flush_c_streams
 from rlgauge.executors.framework_settings import FrameworkSettings
@@ -58,7 +58,7 @@ def run_job(ticket: int, pickled_job: bytes, workspace: Workspace) -> Iterator[M
     except Exception as error:
         # Only our own errors are sure to unpickle.
         portable = error if isinstance(error, Error) else RuntimeError(repr(error))
-        portable.add_note(f"In a worker:\n{traceback.format_exc()}")
+        add_note(portable, f"In a worker:\n{traceback.format_exc()}")
         yield Ended(ticket, "raised", error=portable)
     else:
         yield Ended(ticket)

@@ -7,11 +7,11 @@ gets a `Call` that records the request. Readers then pick out the records that t
 
 import io
 import pickletools
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from rlgauge.core.errors import warnings_ignored
 from rlgauge.core.text import shorten
 from rlgauge.formats.files import MAX_DEPTH, FormatError, too_deep
 
@@ -66,7 +66,7 @@ def read_pickle(content: bytes | io.BytesIO, allowed: Callable[[str], bool] | No
     """
     machine = _Machine(allowed)
     try:
-        with warnings.catch_warnings(action="ignore"):  # About escapes in damaged strings.
+        with warnings_ignored():  # About escapes in damaged strings.
             for count, (opcode, argument, _) in enumerate(pickletools.genops(content)):
                 if count > MAX_INSTRUCTIONS:
                     raise FormatError(f"a pickle is over the limit of {MAX_INSTRUCTIONS:,} steps")

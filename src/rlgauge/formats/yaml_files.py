@@ -1,6 +1,5 @@
 """The one YAML reader. It follows YAML 1.2, knows where each value stood, and runs no tag."""
 
-import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from ruamel.yaml import YAML, events, nodes
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
+from rlgauge.core.errors import warnings_ignored
 from rlgauge.formats.files import MAX_DEPTH, MIB, FormatError, read_bytes, too_deep
 
 MAX_YAML_BYTES = MIB
@@ -43,7 +43,7 @@ def read_yaml(path: Path) -> Document:
 def parse_yaml(text: str | bytes) -> Document:
     """Parses one document. Dates stay text, and a key may not repeat."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings_ignored():
             _check_depth(text)
             yaml = YAML(typ="safe", pure=True)
             root = yaml.compose(text)
@@ -117,6 +117,6 @@ class _Builder:
             key = self.build(key_node, where, depth + 1)
             if key in own:
                 raise FormatError(f"the key {key!r} on line {line} is given twice")
-            self.lines[*where, key] = line
+            self.lines[(*where, key)] = line
             own[key] = self.build(value_node, (*where, key), depth + 1)
         return merged | own

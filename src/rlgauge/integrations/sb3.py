@@ -1,8 +1,9 @@
 """For Stable-Baselines3, in place of `EvalCallback`."""
 
-from typing import Any, Self
+from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
+from typing_extensions import Self
 
 from rlgauge.suite.fields import whole_number
 from rlgauge.suite.training import TrackOptions

@@ -1,7 +1,6 @@
 """The loaders, in the order in which they are asked. Nothing else decides what a source is."""
 
 import functools
-import hashlib
 import importlib
 import inspect
 import os
@@ -15,7 +14,7 @@ from typing import Any
 import cloudpickle
 
 from rlgauge.core.errors import InputError, describe
-from rlgauge.core.identity import in_memory
+from rlgauge.core.identity import file_hash, in_memory
 from rlgauge.core.references import Reference, reference
 from rlgauge.policies.adapters.assembly import with_adapters
 from rlgauge.policies.protocol import LoadedPolicy, Loader, Source
@@ -219,7 +218,6 @@ def _content(loader: Loader, source: Source) -> Any:
 
 def _file_hash(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_hash(path)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None

@@ -61,7 +61,7 @@ def number_text(value: float | None, scale: float) -> str:
     if scale and not 1e-4 <= scale < 1e9:
         return f"{value:.3e}"
     decimals = max(0, 3 - math.floor(math.log10(scale))) if scale else 0
-    return f"{value:z,.{decimals}f}"
+    return f"{round(value, decimals) + 0.0:,.{decimals}f}"  # Adding 0.0 turns -0.0 into 0.0.
 
 
 def interval_text(low: float | None, high: float | None, scale: float) -> str:

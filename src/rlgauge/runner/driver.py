@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from rlgauge.core.errors import EpisodeError
+from rlgauge.core.errors import EpisodeError, add_note
 from rlgauge.core.events import Progressed, Sink
 from rlgauge.core.records import Episode, Failure, Report, Row, RunWarning
 from rlgauge.core.text import counted, listing, shorten
@@ -188,5 +188,5 @@ class Driver:
         )
         error.__cause__ = row.failure.exception
         if row.failure.trace and not row.failure.exception:
-            error.add_note(f"In a worker:\n{row.failure.trace}")
+            add_note(error, f"In a worker:\n{row.failure.trace}")
         return error

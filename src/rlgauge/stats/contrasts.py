@@ -7,10 +7,11 @@ With equal keys that is the paired t interval, and with none in common it is Wel
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
 from rlgauge.stats.betting import bounded_interval
 from rlgauge.stats.intervals import moments, t_quantile, widened

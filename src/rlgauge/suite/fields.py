@@ -140,7 +140,7 @@ def _model_at(model: type[BaseModel], location: Location) -> type[BaseModel]:
         if isinstance(key, str) and key in model.model_fields:
             annotation = model.model_fields[key].annotation
             for candidate in (annotation, *get_args(annotation)):
-                if isinstance(candidate, type) and issubclass(candidate, BaseModel):
+                if isinstance(candidate, type(BaseModel)):
                     model = candidate
     return model
 

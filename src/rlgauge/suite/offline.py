@@ -1,9 +1,10 @@
 """The options of `estimate` and of `rlgauge offline`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, model_validator
+from typing_extensions import Self
 
 from rlgauge.core.errors import suggest
 from rlgauge.suite.fields import Actions, Bounds, CodeList, Count, Flag, Keywords, Whole

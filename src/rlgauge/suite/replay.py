@@ -2,9 +2,10 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
+from typing_extensions import Self
 
 from rlgauge.suite.fields import (
     CodeList,

@@ -1,8 +1,9 @@
 """The options of `Tracker` and of `rlgauge watch`."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
+from typing_extensions import Self
 
 from rlgauge.suite.fields import CodeList, Count, Flag, Keywords, Name, Whole
 from rlgauge.suite.options import Options, worker_count

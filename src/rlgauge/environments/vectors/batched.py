@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import gymnasium
@@ -14,6 +14,7 @@ from gymnasium.vector.utils import iterate
 
 from rlgauge.core.errors import InputError
 from rlgauge.core.structures import as_numpy, detached, mapped, rows_of
+from rlgauge.environments.masks import mask_method
 from rlgauge.environments.vectors import ale
 from rlgauge.environments.vectors.base import FixedVector, Results, frozen, split_infos, tapped
 
@@ -40,11 +41,19 @@ class GymnasiumVector(FixedVector):
 
     @functools.cached_property
     def _has_mask_method(self) -> bool:
-        return self._is_plain and all(self._base.call("has_wrapper_attr", "action_masks"))
+        if isinstance(self._base, SyncVectorEnv):
+            return all(map(mask_method, self._base.envs))
+        if not self._is_plain:
+            return False
+        if hasattr(gymnasium.Env, "has_wrapper_attr"):
+            return all(self._base.call("has_wrapper_attr", "action_masks"))
+        with closing(self._base.env_fns[0]()) as env:  # Before 1.0, asking would end a slot.
+            return mask_method(env) is not None
 
     def _ask_mask(self, index: int) -> Any:
         if isinstance(self._base, SyncVectorEnv):
-            return self._base.envs[index].get_wrapper_attr("action_masks")()
+            ask = mask_method(self._base.envs[index])
+            return ask and ask()
         return self._base.call("action_masks")[index]
 
     @contextmanager

@@ -1,13 +1,12 @@
 """EnvPool, by `envpool:ID`. A slot takes its seed as it is made, so each wave has a new pool."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from rlgauge.core.errors import InputError, require, suggest
+from rlgauge.core.errors import InputError, require, suggest, warnings_ignored
 from rlgauge.core.identity import plain
 from rlgauge.core.protocols import Env
 from rlgauge.core.structures import rows_of
@@ -61,7 +60,7 @@ class Pool(Vector):
         spec = self._envpool.make_spec(self._task, **self._kwargs)
         self.config: dict[str, Any] = spec.config._asdict()
         self.step_limit = self.config["max_episode_steps"]
-        with warnings.catch_warnings(action="ignore"):  # About the types of its own bounds.
+        with warnings_ignored():  # About the types of its own bounds.
             self.observation_space = spec.gymnasium_observation_space
             self.action_space = spec.gymnasium_action_space
         self._pool: Any = None
@@ -73,7 +72,7 @@ class Pool(Vector):
         self.close()
         settings = {"num_envs": len(seeds), "env_seed": list(seeds.values()), "num_threads": 1}
         self._pool = self._envpool.make(self._task, "gymnasium", **settings, **self._kwargs)
-        with warnings.catch_warnings(action="ignore"):
+        with warnings_ignored():
             observations, infos = self._pool.reset()
             _ = self._pool.action_space
         return self._by_slot(infos, rows_of(observations, len(seeds)))

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from rlgauge.core.records import RunWarning
 from rlgauge.results.decisions import wording

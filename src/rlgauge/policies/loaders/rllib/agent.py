@@ -1,7 +1,6 @@
 """From a checkpoint, or from a live Algorithm, EnvRunner or RLModule, to a policy."""
 
 import functools
-import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import cloudpickle
 
 from rlgauge.core.agents import FitContext, Fitted
-from rlgauge.core.errors import InputError, describe
+from rlgauge.core.errors import InputError, describe, warnings_ignored
 from rlgauge.core.protocols import Policy, Spaces
 from rlgauge.core.records import RunWarning
 from rlgauge.core.text import listing
@@ -86,7 +85,7 @@ _NO_CONNECTORS = RunWarning(
 
 def _made(parts: Parts) -> tuple[dict[str, Any], list[Any]]:
     modules = {}
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    with warnings_ignored(DeprecationWarning):
         for key, recipe in parts.modules.items():
             module = modules[key] = recipe.make().eval()
             # RLlib passes over weights that are missing, and leaves those layers at random.
