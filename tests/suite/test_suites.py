@@ -8,7 +8,7 @@ import rlgauge
 from rlgauge.formats.yaml_files import parse_yaml
 from rlgauge.suite.schema import suite_schema
 from tests import envs
-from tests.support import ENVS, EXAMPLE, codes, column, message
+from tests.support import needs_gymnasium_1, ENVS, EXAMPLE, codes, column, message
 
 COUNT = f"{ENVS}:Count"
 
@@ -167,6 +167,7 @@ episods: 10
 """
 
 
+@needs_gymnasium_1
 def test_every_fault_is_reported_at_once_with_its_line(tmp_path):
     (path := tmp_path / "suite.yaml").write_text(BAD)
     with pytest.raises(rlgauge.InputError) as raised:
