@@ -79,7 +79,7 @@ def growth(folder):
 
 def driver_load(folder):
     """The driver's own CPU time for a job and for a row, from runs that differ in those alone."""
-    from rlgauge.runner import scheduler
+    from rlgauge.runner.execution import scheduler
 
     def cpu(episodes, per_job):
         usual, scheduler.MAX_JOB = scheduler.MAX_JOB, per_job

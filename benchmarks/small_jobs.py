@@ -11,7 +11,7 @@ from unittest import mock
 
 import rlgauge
 from benchmarks import harness, peers
-from rlgauge.runner.probing import Prober
+from rlgauge.runner.planning.probing import Prober
 
 LEAST_TIMES_SB3, MOST_WITH_WORKERS, LEAST_OF_LIMIT = 10, 1.25, 0.6
 MOST_FOR_PROBES = 0.1

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from rlgauge.results.estimates import estimate
-from rlgauge.results.history import Point, advise
-from rlgauge.stats.contrasts import Term, total
+from rlgauge.results.summaries.estimates import estimate
+from rlgauge.results.summaries.training_advice import CurveValue, advise
+from rlgauge.stats.confidence_sequences import FIRST_ROUND, looks
+from rlgauge.stats.contrasts import WeightedMean, total
 from rlgauge.stats.races import losers, race_level
-from rlgauge.stats.sequences import FIRST_ROUND, looks
 
 
 def coverage(returns, episodes, trials, rng, guaranteed=False):
@@ -24,7 +24,7 @@ def drawn(policies, cap, rng):
 def race(draws):
     """Returns those that are left, the leader first, and the episodes of all together."""
     level, cap = race_level(0.95, len(draws), None), len(draws[0])
-    field = {at: Term(np.arange(cap), values) for at, values in enumerate(draws)}
+    field = {at: WeightedMean(np.arange(cap), values) for at, values in enumerate(draws)}
     used = done = 0
     for count in looks(FIRST_ROUND, cap):
         used, done = used + len(field) * (count - done), count
@@ -42,7 +42,7 @@ def stopped(curve, knows_budget):
     Returns what its best checkpoint then lacks of the best of all, as a share of the curve's range,
     and the share of the steps that is saved.
     """
-    points = [Point("", step, returns.mean(), None, None) for step, returns in curve.items()]
+    points = [CurveValue("", step, returns.mean(), None, None) for step, returns in curve.items()]
     means, budget = np.array([point.mean for point in points]), points[-1].step
     count = 1
     while (

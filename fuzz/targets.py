@@ -17,7 +17,7 @@ import rlgauge
 from fuzz.mutations import mutated
 from rlgauge.core.errors import warnings_ignored
 from rlgauge.runner.api import with_suite_file
-from rlgauge.runner.preview import preview
+from rlgauge.runner.planning.dry_run import preview
 from rlgauge.suite.files import SuiteFile
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -14,7 +14,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import rlgauge
-from rlgauge.core.protocols import Spaces
+from rlgauge.core.interfaces.protocols import Spaces
 from rlgauge.policies.registry import load_policy
 from rlgauge.typing import PolicyOptions
 from tests import envs

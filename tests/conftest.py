@@ -13,7 +13,7 @@ import hypothesis
 import pytest
 
 from rlgauge.cli.app import main
-from rlgauge.core.global_state import seed_global_generators
+from rlgauge.core.randomness.global_state import seed_global_generators
 from tests.ray_cluster import connected_ray, ray_cluster  # noqa: F401
 from tests.support import ROOT, Outcome
 

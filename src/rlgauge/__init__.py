@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from rlgauge.reporting.api import charts, report
     from rlgauge.results.results import Results, compare, load
     from rlgauge.runner.api import evaluate, run
-    from rlgauge.runner.merging import merge
+    from rlgauge.runner.storage.merging import merge
     from rlgauge.suite.specs import ConditionSpec, PolicySpec, Suite
     from rlgauge.training.tracker import Tracker
 
@@ -57,7 +57,7 @@ _HOMES = {
     "estimate": "offline.api",
     "evaluate": "runner.api",
     "load": "results.results",
-    "merge": "runner.merging",
+    "merge": "runner.storage.merging",
     "charts": "reporting.api",
     "replay": "replaying.api",
     "report": "reporting.api",

@@ -13,14 +13,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rlgauge.core import tracing
-from rlgauge.core.pure import PureEnv as Env
-from rlgauge.core.pure import PurePolicy as Policy
-from rlgauge.core.seeds import episode_seeds
+from rlgauge.core import jax_tracing
+from rlgauge.core.interfaces.jax_protocols import PureEnv as Env
+from rlgauge.core.interfaces.jax_protocols import PurePolicy as Policy
+from rlgauge.core.randomness.seeds import episode_seeds
 from rlgauge.engines.condition import first_limit
-from rlgauge.engines.jax.loop import Loop, Settings, mesh_of, places_of, queue_lengths
+from rlgauge.engines.jax.loop import CompiledLoop, LoopSettings, mesh_of, places_of, queue_lengths
 from rlgauge.environments.compiled import as_pure
-from rlgauge.metrics.measures import read_measures
+from rlgauge.metrics.settings import read_measures
 from rlgauge.policies.inference.jax.functions import function_actor
 
 __all__ = ["Env", "Policy", "Rollouts", "brax_policy", "make", "population", "rollouts", "seeds"]
@@ -110,17 +110,17 @@ def rollouts(
         raise InputError("`seeds` is a vector of whole numbers, such as rlgauge.jax.seeds(100).")
     env, count = as_pure(env, {}), len(devices or [None])
     actor = function_actor(policy, env.action_space, actions == "sampled")
-    loop = Loop.of(env, actor, read_measures(gamma, metrics, success_key))
+    loop = CompiledLoop.of(env, actor, read_measures(gamma, metrics, success_key))
     width = min(batch_width or env.width, len(seeds))
     places = places_of(np.arange(len(seeds)), width, count)
     roots = jnp.zeros((count, places[1].max() + 1, width, 2), jnp.uint32)
     empty = loop.empty(
-        roots.at[places].set(tracing.root_keys(seeds)), queue_lengths(places, width, count)
+        roots.at[places].set(jax_tracing.root_keys(seeds)), queue_lengths(places, width, count)
     )
     limit = first_limit(max_steps, env.horizon)
     advance = loop.over(mesh_of(devices) if devices else None)
     # XLA would fold constants into the arithmetic, which then rounds otherwise than in `evaluate`.
-    settings = jax.lax.optimization_barrier(Settings.of(env, actor, gamma, limit))
+    settings = jax.lax.optimization_barrier(LoopSettings.of(env, actor, gamma, limit))
     filed = advance(settings, empty, 2**31 - 1).filed
     tally = jax.tree.map(lambda x: x[places], filed)
     *sums, values = loop.counting.values(tally, float)

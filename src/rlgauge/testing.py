@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 
 import gymnasium
 
-from rlgauge.core.global_state import RandomState
+from rlgauge.core.randomness.global_state import RandomState
 from rlgauge.runner.api import evaluate
 
 __all__ = ["PolicyContract"]

@@ -3,8 +3,8 @@ import pickle
 import pytest
 
 from rlgauge import InputError
-from rlgauge.core.identity import identify
-from rlgauge.core.references import reference
+from rlgauge.core.identity.code_references import reference
+from rlgauge.core.identity.hashing import identify
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import numpy as np
 from scipy import stats
 
-from rlgauge.core.seeds import FIRST_RESERVED_INDEX, episode_seeds, stream
+from rlgauge.core.randomness.seeds import FIRST_RESERVED_INDEX, episode_seeds, stream
 
 
 def test_seeds_are_distinct_and_within_31_bits():

@@ -8,15 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlgauge
-from rlgauge.core.global_state import preserved_random_state
-from rlgauge.core.protocols import Spaces
-from rlgauge.core.records import Episode
+from rlgauge.core.data.records import Episode
+from rlgauge.core.interfaces.protocols import Spaces
+from rlgauge.core.randomness.global_state import preserved_random_state
 from rlgauge.engines.condition import Condition
-from rlgauge.engines.instances import Instances
+from rlgauge.engines.instance_pool import InstancePool
 from rlgauge.engines.isolation import run_episodes
-from rlgauge.engines.lanes import Rollout
-from rlgauge.environments.opening import Wishes, open_task
-from rlgauge.metrics.measures import read_measures
+from rlgauge.engines.lane_engine import RolloutSetup
+from rlgauge.environments.opening import EnvSettings, open_task
+from rlgauge.metrics.settings import read_measures
 from rlgauge.policies.running.random import RandomAgent
 from tests import envs
 from tests.support import codes, column, context, message, needs_gymnasium_1, zero
@@ -64,14 +64,16 @@ def one_episode(seed, longest, max_steps, gamma):
 
 
 def rows_of(policy, conditions, episodes, lanes):
-    rollout = Rollout(RandomAgent(), policy, dict(enumerate(conditions)), Instances(), lanes)
+    rollout = RolloutSetup(
+        RandomAgent(), policy, dict(enumerate(conditions)), InstancePool(), lanes
+    )
     with preserved_random_state():
         return [row for report in run_episodes(rollout, episodes) for row in report.rows]
 
 
 def walk(longest=12, max_steps=None, gamma=1.0, in_place=False, reuse=False):
     task, _, _ = open_task(
-        envs.Walk, {"longest": longest, "in_place": in_place}, Wishes(reuse=reuse)
+        envs.Walk, {"longest": longest, "in_place": in_place}, EnvSettings(reuse=reuse)
     )
     return Condition(f"walk {longest}", task, max_steps, read_measures(gamma, ["cost:sum"], None))
 
@@ -200,7 +202,7 @@ def test_every_kind_of_space_can_be_observed_and_acted_in(space):
                 )
             )
 
-    task, _, _ = open_task(make, {}, Wishes())
+    task, _, _ = open_task(make, {}, EnvSettings())
     condition = Condition("", task, None, read_measures(1, [], None))
     rows = rows_of(Echo(), [condition], [Episode(0, n, n) for n in range(9)], lanes=4)
     by_function = rlgauge.evaluate(lambda observation: observation, make, seeds=range(9))
@@ -263,7 +265,7 @@ def test_an_observation_too_small_for_its_space_is_not_broadcast():
         def observe(self):
             return np.zeros(1)
 
-    task, _, _ = open_task(Misdeclared, {}, Wishes())
+    task, _, _ = open_task(Misdeclared, {}, EnvSettings())
     condition = Condition("", task, None, read_measures(1, [], None))
     (row,) = rows_of(Steering(), [condition], [Episode(0, 0, 0)], lanes=1)
     assert "shape (1,), and the environment declares (3,)" in row.failure.reason

@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 import rlgauge
-from rlgauge.environments.opening import Wishes, open_task
+from rlgauge.environments.opening import EnvSettings, open_task
 from rlgauge.suite.perturb import Perturb
 from tests import envs
 from tests.support import EXAMPLE, zero
@@ -14,7 +14,7 @@ WIDE = spaces.Box(-100, 100, (1,))
 
 
 def made(env, **perturb):
-    return open_task(env, {}, Wishes(perturb=Perturb(**perturb)))[1]
+    return open_task(env, {}, EnvSettings(perturb=Perturb(**perturb)))[1]
 
 
 def taken(actions, space=WIDE, seed=0, **perturb):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import rlgauge
-from rlgauge.environments.opening import Wishes, open_task
+from rlgauge.environments.opening import EnvSettings, open_task
 from rlgauge.environments.probes import probe
 from tests import envs
 from tests.support import codes, column, message, needs_gymnasium_1, zero
@@ -350,7 +350,7 @@ def test_a_probe_that_crashes_or_hangs_ends_only_a_worker(how):
 @pytest.mark.parametrize("offset", range(4))
 def test_what_box2d_keeps_through_a_reset_is_no_sequence_of_starts(monkeypatch, offset):
     monkeypatch.setattr(probe, "PROBE_SEED", probe.PROBE_SEED + 5 * offset)
-    task, *_ = open_task("BipedalWalker-v3", {}, Wishes())
+    task, *_ = open_task("BipedalWalker-v3", {}, EnvSettings())
     assert not probe.Probe(task, steps=60)().starts_in_turn
 
 

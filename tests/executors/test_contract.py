@@ -9,8 +9,8 @@ import rlgauge
 from rlgauge import InputError
 from rlgauge.executors.in_process import InProcessExecutor
 from rlgauge.executors.processes import ProcessExecutor
-from rlgauge.executors.protocol import Ended, Message
-from rlgauge.executors.workspace import Workspace
+from rlgauge.executors.protocol import JobEnded, JobMessage
+from rlgauge.executors.worker_cache import WorkerCache
 from tests import envs
 from tests.executors import jobs
 from tests.ray_cluster import ON_RAY
@@ -44,7 +44,7 @@ def finish(executor, *tickets):
     def all_ended():
         for event in executor.poll():
             assert event.ticket not in ends
-            if isinstance(event, Message):
+            if isinstance(event, JobMessage):
                 values[event.ticket].append(event.value)
             else:
                 ends[event.ticket] = event
@@ -61,16 +61,16 @@ def run(executor, job, ticket=0):
 
 def test_values_arrive_in_order_and_then_the_end(make):
     executor = make()
-    assert run(executor, jobs.count_to(20), 7) == (list(range(20)), Ended(7))
-    assert run(executor, jobs.count_to(0), 8) == ([], Ended(8))
+    assert run(executor, jobs.count_to(20), 7) == (list(range(20)), JobEnded(7))
+    assert run(executor, jobs.count_to(0), 8) == ([], JobEnded(8))
 
 
 def test_values_stream_while_a_job_runs_and_a_cancelled_job_is_heard_no_more(make):
     executor = make()
     executor.submit(0, jobs.forever)
-    assert wait_until(executor.poll)[0] == Message(0, 0)
+    assert wait_until(executor.poll)[0] == JobMessage(0, 0)
     executor.cancel(0)
-    assert run(executor, jobs.count_to(2), 1) == ([0, 1], Ended(1))
+    assert run(executor, jobs.count_to(2), 1) == ([0, 1], JobEnded(1))
 
 
 def test_an_exception_is_a_value_and_the_worker_goes_on(make):
@@ -92,7 +92,7 @@ def test_a_crash_is_a_value_and_spares_the_other_jobs(make):
     executor.submit(1, jobs.slow_but_alive)
     (values, crashed), spared = finish(executor, 0, 1)
     assert (values, crashed.outcome) == (["before"], "crashed")
-    assert spared == (list(range(8)), Ended(1))
+    assert spared == (list(range(8)), JobEnded(1))
     for ticket in (2, 3):
         executor.submit(ticket, jobs.count_to(1))
     assert [values for values, _ in finish(executor, 2, 3)] == [[0], [0]]
@@ -158,7 +158,7 @@ def test_an_episode_that_kills_or_hangs_its_worker_is_found_among_64_lanes(where
 
 
 def test_a_workspace_keeps_only_the_most_recent_values():
-    workspace, made = Workspace(), []
+    cache, made = WorkerCache(), []
     for key in "abacab":
-        workspace.get("shelf", key, lambda key=key: made.append(key), keep=2)
+        cache.get("shelf", key, lambda key=key: made.append(key), keep=2)
     assert made == ["a", "b", "c", "b"]

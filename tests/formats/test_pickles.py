@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rlgauge.formats.arrays import array_of, read_space
 from rlgauge.formats.files import FormatError
-from rlgauge.formats.pickles import Call, mapping_of, read_pickle
+from rlgauge.formats.pickles import PickledCall, mapping_of, read_pickle
 
 PROTOCOLS = range(pickle.HIGHEST_PROTOCOL + 1)
 VALUES = st.recursive(
@@ -67,7 +67,7 @@ def test_an_ordered_dict_reads_as_a_mapping():
 
 def test_a_call_is_recorded_and_not_made(tmp_path):
     record = read_pickle(b"cos\nmkdir\n(V%s\ntR." % bytes(tmp_path / "made"))
-    assert isinstance(record, Call)
+    assert isinstance(record, PickledCall)
     assert (record.name, record.args) == ("os.mkdir", (str(tmp_path / "made"),))
     assert not list(tmp_path.iterdir())
 

@@ -6,7 +6,6 @@ import pytest
 import rlgauge
 from benchmarks.tabular import TabularTask
 from rlgauge.offline.logs import log as log_module
-from rlgauge.offline.logs import spool
 from tests.offline.logs import (
     WEIGHTED,
     assert_covers,

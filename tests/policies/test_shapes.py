@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import rlgauge
-from rlgauge.core.global_state import seed_global_generators
+from rlgauge.core.randomness.global_state import seed_global_generators
 from tests.policies import stateful_shapes  # noqa: F401 - It adds to SHAPES.
 from tests.policies.shapes import SHAPES
 

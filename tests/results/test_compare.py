@@ -183,7 +183,7 @@ def test_nearly_constant_returns_warn_of_rare_outcomes():
 
 
 def test_so_many_pairs_are_compared_with_the_leader_only(monkeypatch):
-    monkeypatch.setattr("rlgauge.results.decisions.judging.MAX_DIFFERENCES", 2)
+    monkeypatch.setattr("rlgauge.results.decisions.comparer.MAX_DIFFERENCES", 2)
     found = lottery({"a": 0, "b": 5, "c": 1}).compare()
     assert [(row.a, row.b) for row in found.comparisons] == [("a", "b"), ("c", "b")]
 

@@ -7,10 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import rlgauge
-from rlgauge.core.records import Episode, Row
-from rlgauge.results.folder import FolderWriter, read_folder
-from rlgauge.results.journal import Entry
-from rlgauge.results.rows import columns_of
+from rlgauge.core.data.records import Episode, Row
+from rlgauge.results.store.folder import FolderWriter, read_folder
+from rlgauge.results.store.journal import JournalEntry
+from rlgauge.results.store.rows import columns_of
 from tests import envs
 from tests.support import ENVS, EXAMPLE, codes, column
 
@@ -71,7 +71,7 @@ def as_if_interrupted(folder, finished):
             length = 10 if number % 2 else 1
             values = length, length, length, True, False, fingerprints[number]
             row = Row(Episode(0, number, number), 0, None, *values)
-            writer.append(Entry(manifest.key(manifest.cells[0]), columns_of([row]), 0.0))
+            writer.append(JournalEntry(manifest.key(manifest.cells[0]), columns_of([row]), 0.0))
     return folder / "journal.log"
 
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rlgauge
-from rlgauge.runner.names import distinct_names, path_names
-from rlgauge.runner.scheduler import job_sizes
+from rlgauge.runner.execution.scheduler import job_sizes
+from rlgauge.runner.planning.names import distinct_names, path_names
 from tests import envs
 from tests.support import column
 

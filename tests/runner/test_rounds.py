@@ -1,7 +1,7 @@
 import pytest
 
 import rlgauge
-from rlgauge.core.seeds import episode_seeds
+from rlgauge.core.randomness.seeds import episode_seeds
 from tests.envs import logged
 from tests.support import ENVS, codes, column, players
 

@@ -7,15 +7,15 @@ from scipy import integrate, stats
 from benchmarks.decisions import read_curves, read_series
 from benchmarks.studies import coverage, drawn, race
 from rlgauge.stats.betting import bounded_interval
-from rlgauge.stats.contrasts import Level, Term, average, contrast, paired
-from rlgauge.stats.selection import cross_validated
-from rlgauge.stats.sequences import anytime_quantile, looks
+from rlgauge.stats.confidence_sequences import anytime_quantile, looks
+from rlgauge.stats.contrasts import ConfidenceLevel, WeightedMean, average, contrast, paired
+from rlgauge.stats.selection_bias import cross_validated
 
-LEVEL = Level(0.95)
+LEVEL = ConfidenceLevel(0.95)
 
 
 def term(values, first=0, weight=1.0):
-    return Term(np.arange(first, first + len(values)), np.array(values, float), weight)
+    return WeightedMean(np.arange(first, first + len(values)), np.array(values, float), weight)
 
 
 def test_equal_keys_give_the_paired_t_interval():

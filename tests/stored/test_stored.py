@@ -11,7 +11,7 @@ import pytest
 
 import rlgauge
 from rlgauge.formats.trusted_pickles import run_pickle
-from rlgauge.offline import stored
+from rlgauge.offline import stored_estimates
 from tests.support import column
 
 VERSION_1 = Path(__file__).parent / "version-1"
@@ -23,7 +23,7 @@ def test_it_opens_whole():
     assert column(results, "step") == [1] * 8 + [2] * 8
     assert set(column(results, "discounted_return")) == {-1.75}
     assert len(rlgauge.load(VERSION_1 / "confirmation").episodes) == 4
-    assert stored.read(VERSION_1)[0].results.get("is").value == pytest.approx(16 / 15)
+    assert stored_estimates.read(VERSION_1)[0].results.get("is").value == pytest.approx(16 / 15)
 
 
 def test_it_replays_and_resumes(tmp_path):

@@ -8,7 +8,7 @@ import rlgauge
 from rlgauge.formats.yaml_files import parse_yaml
 from rlgauge.suite.schema import suite_schema
 from tests import envs
-from tests.support import needs_gymnasium_1, ENVS, EXAMPLE, codes, column, message
+from tests.support import ENVS, EXAMPLE, codes, column, message, needs_gymnasium_1
 
 COUNT = f"{ENVS}:Count"
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import rlgauge
-from rlgauge.core.global_state import RandomState
+from rlgauge.core.randomness.global_state import RandomState
 from tests import envs
 from tests.ray_cluster import ON_RAY
 from tests.support import ENVS, ROOT, codes, column, message, players, workers_of

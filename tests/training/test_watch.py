@@ -6,7 +6,7 @@ import pytest
 
 import rlgauge
 from rlgauge.cli.console import complain
-from rlgauge.training.watching import Watcher, step_in
+from rlgauge.training.watching import CheckpointWatcher, step_in
 from tests.support import EXAMPLE, codes, column, finish, message, start, wait_until
 
 NORMALIZER = next(EXAMPLE.parent.rglob("*normalize.pkl"))
@@ -50,7 +50,7 @@ def test_the_step_is_read_from_the_name(name, step):
 
 def test_it_waits_until_each_is_whole_and_has_its_side_files(tmp_path, capsys):
     with rlgauge.Tracker("Acrobot-v1", episodes=2, workers=0) as tracker:
-        watcher = Watcher(tmp_path, None, tracker, complain)
+        watcher = CheckpointWatcher(tmp_path, None, tracker, complain)
 
         def steps():
             watcher.look()

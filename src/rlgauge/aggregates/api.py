@@ -11,13 +11,13 @@ from rlgauge.aggregates.reference import normalized
 from rlgauge.aggregates.results import Aggregate, Aggregates, CurvePoint, Improvement, ProfilePoint
 from rlgauge.aggregates.scores import Scores
 from rlgauge.aggregates.tables import Score
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError
-from rlgauge.core.records import RunWarning
-from rlgauge.core.seeds import stream
+from rlgauge.core.randomness.seeds import stream
 from rlgauge.core.text import counted, listing
 from rlgauge.stats.intervals import mean_interval
 from rlgauge.stats.resampling import central
-from rlgauge.stats.strata import METRICS, Floats, Strata
+from rlgauge.stats.stratified_bootstrap import METRICS, Floats, StratifiedScores
 from rlgauge.suite.decisions import AggregateOptions
 from rlgauge.suite.fields import with_options
 
@@ -58,7 +58,7 @@ def aggregate(scores: Any, **options: Any) -> Aggregates:
     every = np.concatenate([strata.scores for strata in final.values()])
     thresholds = np.unique(np.linspace(every.min(), every.max(), _THRESHOLDS))
     thresholds = np.union1d(thresholds, np.quantile(every, np.linspace(0, 1, _THRESHOLDS)))
-    warnings += _doubts(final, aggregates, list(last.values()), settings)
+    warnings += _caveats(final, aggregates, list(last.values()), settings)
     return Aggregates(
         aggregates,
         [
@@ -87,7 +87,7 @@ class _Bootstrap:
         self._settings = settings
         self.few = min(_FEWER_RESAMPLES, settings.resamples)
 
-    def _resamples(self, name: str, strata: Strata, count: int) -> Iterator[Floats]:
+    def _resamples(self, name: str, strata: StratifiedScores, count: int) -> Iterator[Floats]:
         rng = stream(self._settings.seed, f"bootstrap {name.encode(errors='replace')!r}")
         return strata.resamples(count, rng, self._settings.intervals != "rliable")
 
@@ -98,12 +98,12 @@ class _Bootstrap:
         return list(zip(points.tolist(), *ends, strict=True))
 
     def _of(
-        self, name: str, strata: Strata, count: int, statistic: Callable[[Floats], Floats]
+        self, name: str, strata: StratifiedScores, count: int, statistic: Callable[[Floats], Floats]
     ) -> list[_Ends]:
         resampled = np.concatenate(list(map(statistic, self._resamples(name, strata, count))))
         return self._ends(statistic(strata.weights)[0], resampled, strata.counts.max() > 1)
 
-    def metrics(self, name: str, strata: Strata, count: int) -> dict[str, _Ends]:
+    def metrics(self, name: str, strata: StratifiedScores, count: int) -> dict[str, _Ends]:
         settings = self._settings
         ends = self._of(name, strata, count, lambda w: strata.metrics(w, settings.gap_target))
         found = dict(zip(METRICS, ends, strict=True))
@@ -117,10 +117,12 @@ class _Bootstrap:
             found["mean"] = found["median"] = found["mean"][0], low, high
         return found
 
-    def profile(self, name: str, strata: Strata, thresholds: Floats) -> list[_Ends]:
+    def profile(self, name: str, strata: StratifiedScores, thresholds: Floats) -> list[_Ends]:
         return self._of(name, strata, self.few, lambda w: strata.profile(w, thresholds))
 
-    def improvement(self, a: str, ours: Strata, b: str, theirs: Strata) -> _Ends:
+    def improvement(
+        self, a: str, ours: StratifiedScores, b: str, theirs: StratifiedScores
+    ) -> _Ends:
         blocks = (
             _in_blocks(self._resamples(name, strata, self.few))
             for name, strata in ((a, ours), (b, theirs))
@@ -138,11 +140,11 @@ def _in_blocks(blocks: Iterator[Floats], size: int = 250) -> Iterator[Floats]:
         yield np.stack(block)
 
 
-def _strata(rows: Sequence[Score], tasks: Sequence[str]) -> Strata:
+def _strata(rows: Sequence[Score], tasks: Sequence[str]) -> StratifiedScores:
     by_task = defaultdict(list)
     for row in rows:
         by_task[row.task].append(row.score)
-    return Strata([np.array(by_task[task]) for task in tasks])
+    return StratifiedScores([np.array(by_task[task]) for task in tasks])
 
 
 def _on_common_tasks(rows: list[Score]) -> tuple[list[Score], list[str], list[RunWarning]]:
@@ -184,8 +186,11 @@ def _curves(rows: list[Score], tasks: list[str], bootstrap: _Bootstrap) -> Itera
                     yield CurvePoint(name, step, metric, *ends)
 
 
-def _doubts(
-    final: dict[str, Strata], rows: list[Aggregate], last: list[Score], settings: AggregateOptions
+def _caveats(
+    final: dict[str, StratifiedScores],
+    rows: list[Aggregate],
+    last: list[Score],
+    settings: AggregateOptions,
 ) -> Iterator[RunWarning]:
     if alone := [name for name, strata in final.items() if strata.counts.max() == 1]:
         yield RunWarning(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rlgauge.core.records import RunWarning
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.text import listing
 from rlgauge.formats.files import FormatError
 from rlgauge.formats.tables.cells import kind_of

@@ -4,11 +4,11 @@ import io
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from rlgauge.core.records import RunWarning
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.text import counted, one_line
-from rlgauge.results import export
-from rlgauge.results.text import (
-    Grid,
+from rlgauge.results.output import export
+from rlgauge.results.output.formatting import (
+    TextTable,
     aligned,
     as_html,
     spelled_estimate,
@@ -16,7 +16,7 @@ from rlgauge.results.text import (
     warning_lines,
     wrapped,
 )
-from rlgauge.stats.strata import METRICS
+from rlgauge.stats.stratified_bootstrap import METRICS
 
 TITLES = dict(zip(METRICS, ["IQM", "mean", "median", "optimality gap"], strict=True))
 _PROFILE_ROWS = 10
@@ -120,7 +120,7 @@ class Aggregates:
             * any(row.incomplete for row in self.aggregates)
         )
 
-    def _grids(self, full: bool) -> list[Grid]:
+    def _grids(self, full: bool) -> list[TextTable]:
         def share(row: Improvement | ProfilePoint) -> str:
             ends = "" if row.ci_low is None else f" [{row.ci_low:.3f}, {row.ci_high:.3f}]"
             return f"{row.value:.3f}{ends}"
@@ -137,8 +137,8 @@ class Aggregates:
         ]
         pairs = [[one_line(row.a), one_line(row.b), share(row)] for row in self.improvements]
         grids = [
-            Grid(["algorithm", "scores", *TITLES.values()], main, 1),
-            Grid(["a", "b", "P(a beats b)"], pairs, 2),
+            TextTable(["algorithm", "scores", *TITLES.values()], main, 1),
+            TextTable(["a", "b", "P(a beats b)"], pairs, 2),
         ]
         if full:
             names = list(dict.fromkeys(row.algorithm for row in self.profiles))
@@ -151,8 +151,8 @@ class Aggregates:
                 [one_line(r[0].algorithm), f"{r[0].step:,}", *map(text, r)]
                 for r in in_fours(self.curves)
             ]
-            grids.append(Grid(["share of runs above", *map(one_line, names)], shares, 0))
-            grids.append(Grid(["algorithm", "step", *TITLES.values()], steps, 1))
+            grids.append(TextTable(["share of runs above", *map(one_line, names)], shares, 0))
+            grids.append(TextTable(["algorithm", "step", *TITLES.values()], steps, 1))
         return [grid for grid in grids if grid.rows]
 
     def _repr_html_(self) -> str:

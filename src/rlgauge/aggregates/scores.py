@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rlgauge.aggregates.tables import Score, scores_of
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError
 from rlgauge.core.paths import user_path
-from rlgauge.core.records import RunWarning
 from rlgauge.core.text import counted, listing
 from rlgauge.results.decisions.samples import sample_of
 from rlgauge.results.results import Results, as_results, labelled

@@ -12,9 +12,9 @@ import numpy as np
 
 from rlgauge.aggregates import layout as layouts
 from rlgauge.aggregates.layout import Layout
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError
 from rlgauge.core.paths import user_path
-from rlgauge.core.records import RunWarning
 from rlgauge.formats.files import FormatError, reading
 from rlgauge.formats.tables.reading import COMPRESSIONS, read_table
 from rlgauge.formats.tables.table import Table, folded

@@ -14,10 +14,10 @@ from cyclopts import App, CycloptsError
 from rlgauge.cli import console
 from rlgauge.cli.check import check
 from rlgauge.cli.decisions import aggregate, compare
+from rlgauge.cli.flag_hints import explain
 from rlgauge.cli.folders import export, merge, show
 from rlgauge.cli.offline import offline
 from rlgauge.cli.run import run, schema
-from rlgauge.cli.slips import explain
 from rlgauge.cli.views import replay, report
 from rlgauge.cli.watch import watch
 from rlgauge.core.errors import EpisodeError, Error

@@ -47,7 +47,7 @@ def aggregate(
         options: The options of `aggregate`.
     """
     from rlgauge.aggregates import api
-    from rlgauge.results.text import warning_lines
+    from rlgauge.results.output.formatting import warning_lines
 
     found = api.aggregate(list(scores), **read_flags(options))
     if json or format == "text":

@@ -31,11 +31,11 @@ def show(folder: str, /, *, json: Json = False, full: Full = False, **options: A
 def stored_run(folder: Any, given: dict[str, Any]) -> tuple[console.Printable, int]:
     """Returns a folder's episodes and its estimates from a log, and the exit code."""
     from rlgauge.core.paths import user_path
-    from rlgauge.offline import stored
-    from rlgauge.results.folder import holds_run
+    from rlgauge.offline import stored_estimates
     from rlgauge.results.results import load
+    from rlgauge.results.store.folder import holds_run
 
-    estimates = stored.OfflineHistory(stored.read(path := user_path(folder)))
+    estimates = stored_estimates.OfflineHistory(stored_estimates.read(path := user_path(folder)))
     if estimates.entries and not (given or holds_run(path)):
         return estimates, console.DONE
     gates = {name: given.pop(name) for name in Gates.model_fields if name in given}
@@ -95,7 +95,7 @@ def merge(
         json: Print one JSON object instead of tables.
         full: Print every table, however large the run.
     """
-    from rlgauge.runner import merging
+    from rlgauge.runner.storage import merging
 
     results = merging.merge(folder, out)
     console.write_results(results, json, full)

@@ -19,7 +19,7 @@ from rlgauge.cli.folders import Full, Json
 from rlgauge.core.errors import InputError
 from rlgauge.core.paths import user_path
 from rlgauge.core.startup import preload
-from rlgauge.runner.placement import started_early
+from rlgauge.runner.execution.workers import started_early
 from rlgauge.suite.options import COMMAND_DEFAULTS, Options
 from rlgauge.suite.specs import SUFFIXES, Suite
 
@@ -102,7 +102,7 @@ def _run(suite: Suite, as_json: bool, full: bool) -> Callable[[], int]:
 
 
 def _preview(suite: Suite, as_json: bool, full: bool) -> Callable[[], int]:
-    from rlgauge.runner.preview import preview
+    from rlgauge.runner.planning.dry_run import preview
 
     plan = preview(suite)
 

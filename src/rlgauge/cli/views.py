@@ -54,9 +54,9 @@ def report(
     from dataclasses import asdict
 
     from rlgauge.reporting.api import write_report
-    from rlgauge.reporting.material import Material
+    from rlgauge.reporting.report_data import ReportData
 
-    material = Material.of(folder)
+    material = ReportData.of(folder)
     path, drawn = write_report(material, to)
     saved = [
         str(chart.save(path.with_name("charts") / f"{name}.{charts}"))

@@ -44,7 +44,7 @@ def watch(
     from rlgauge.core.paths import user_path
     from rlgauge.suite.options import COMMAND_DEFAULTS
     from rlgauge.training.tracker import Tracker
-    from rlgauge.training.watching import Watcher
+    from rlgauge.training.watching import CheckpointWatcher
 
     path, code = user_path(folder), None
     if not os.path.isdir(path):
@@ -56,7 +56,9 @@ def watch(
         tracker = Tracker(env, **given)
         try:
             with tracker:
-                Watcher(path, pattern, tracker, console.complain).follow(max(interval, 0.01), idle)
+                CheckpointWatcher(path, pattern, tracker, console.complain).follow(
+                    max(interval, 0.01), idle
+                )
         except KeyboardInterrupt:
             code = console.INTERRUPTED
     if not tracker._names:

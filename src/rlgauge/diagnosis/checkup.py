@@ -5,20 +5,20 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError
-from rlgauge.core.global_state import one_thread, sole_use_of_globals
-from rlgauge.core.records import RunWarning
-from rlgauge.core.references import spell_arguments
+from rlgauge.core.identity.code_references import spell_arguments
+from rlgauge.core.randomness.global_state import one_thread, sole_use_of_globals
 from rlgauge.core.text import counted, one_line, shorten
-from rlgauge.diagnosis.bench import Bench, Spy
-from rlgauge.diagnosis.ranges import Ranges
-from rlgauge.diagnosis.repeating import about_repeating
-from rlgauge.engines.width import most_lanes
+from rlgauge.diagnosis.ranges import RangeMonitor
+from rlgauge.diagnosis.reproducibility import about_repeating
+from rlgauge.diagnosis.short_runs import ShortRuns, TimedPolicy
+from rlgauge.engines.lane_count import most_lanes
 from rlgauge.policies.inference.fixed_rows import DEFAULT_WIDTH
-from rlgauge.results.findings import noted_warnings
-from rlgauge.results.manifest import PolicyRecord
-from rlgauge.results.text import Grid, aligned, warning_blocks
-from rlgauge.runner.plan import make_plan
+from rlgauge.results.output.formatting import TextTable, aligned, warning_blocks
+from rlgauge.results.store.manifest import PolicyRecord
+from rlgauge.results.summaries.run_warnings import noted_warnings
+from rlgauge.runner.planning.plan import make_plan
 from rlgauge.suite.decisions import Gates
 from rlgauge.suite.specs import Suite
 
@@ -82,7 +82,7 @@ class Checkup:
             [
                 one_line(f"{self.policy} on {self.condition}"),
                 "\n".join(f"- {one_line(line)}" for line in self.preprocessing),
-                *[aligned(Grid(header, rows, 1))] * bool(rows),
+                *[aligned(TextTable(header, rows, 1))] * bool(rows),
                 f"A few short episodes gave {found} to doubt a score.",
                 *warning_blocks(self.warnings),
             ]
@@ -115,20 +115,26 @@ def check(policy: Any, env: Any = None, **options: Any) -> Checkup:
                 "`check` looks for faults that a pure JAX environment cannot have. Just run it."
             )
         with one_thread():
-            bench = Bench(plan)
+            short_runs = ShortRuns(plan)
             (cell,) = plan.manifest.cells
             record = plan.manifest.policies[cell.policy]
-            lines = [*_preprocessing(record, bench.loaded.uses), *_running(bench, cell.protocol)]
-            warnings = list(dict.fromkeys([*noted_warnings(plan.manifest), *_findings(bench)]))
+            lines = [
+                *_preprocessing(record, short_runs.loaded.uses),
+                *_running(short_runs, cell.protocol),
+            ]
+            warnings = list(dict.fromkeys([*noted_warnings(plan.manifest), *_findings(short_runs)]))
             return Checkup(
-                cell.policy, cell.condition, lines, list(_timing(bench, suite)), warnings
+                cell.policy, cell.condition, lines, list(_timing(short_runs, suite)), warnings
             )
 
 
-def _findings(bench: Bench) -> Iterator[RunWarning]:
-    ranges, spy = Ranges(bench.loaded, bench.cell.fitted, bench.policy), Spy(bench.policy)
+def _findings(short_runs: ShortRuns) -> Iterator[RunWarning]:
+    ranges, timed = (
+        RangeMonitor(short_runs.loaded, short_runs.cell.fitted, short_runs.policy),
+        TimedPolicy(short_runs.policy),
+    )
     with ranges.watching():
-        rows = bench.rows(policy=spy)
+        rows = short_runs.rows(policy=timed)
     if failed := [row for row in rows if row.failure]:
         assert failed[0].failure
         yield RunWarning(
@@ -137,8 +143,8 @@ def _findings(bench: Bench) -> Iterator[RunWarning]:
             f"{failed[0].episode.seed}: {shorten(failed[0].failure.reason, 400)}.",
         )
     yield from ranges.about_inputs()
-    yield from ranges.about_actions(spy.actions, bench.cell.spaces.action)
-    yield from about_repeating(bench, rows)
+    yield from ranges.about_actions(timed.actions, short_runs.cell.spaces.action)
+    yield from about_repeating(short_runs, rows)
 
 
 def _preprocessing(record: PolicyRecord, uses: frozenset[str]) -> Iterator[str]:
@@ -163,28 +169,28 @@ def _preprocessing(record: PolicyRecord, uses: frozenset[str]) -> Iterator[str]:
         yield f"It {masks} action masks."
 
 
-def _running(bench: Bench, protocol: dict[str, Any]) -> Iterator[str]:
+def _running(short_runs: ShortRuns, protocol: dict[str, Any]) -> Iterator[str]:
     if protocol:
         yield f"The Atari protocol is {spell_arguments(protocol)}."
-    if bench.policy.batching == "opaque":
+    if short_runs.policy.batching == "opaque":
         yield "It runs one episode at a time in each worker, with the global generators seeded."
-    elif width := getattr(bench.policy, "width", None):
+    elif width := getattr(short_runs.policy, "width", None):
         yield f"It runs in batches of exactly {counted(width, 'row')}."
     else:
         yield "It runs in batches of any size."
 
 
-def _timing(first: Bench, suite: Suite) -> Iterator[Timing]:
+def _timing(first: ShortRuns, suite: Suite) -> Iterator[Timing]:
     benches = [first]
     for device in ("cpu", "cuda", "mps") if "device" in first.loaded.uses else ():
         if not first.loaded.device.startswith(device):
             with suppress(InputError):  # That device is not at hand.
                 specs = [spec.model_copy(update={"device": device}) for spec in suite.policies]
-                benches.append(Bench(make_plan(suite.model_copy(update={"policies": specs}))))
-    for bench in benches:
-        spy = Spy(bench.policy)
-        lanes = spy.width or min(DEFAULT_WIDTH, most_lanes(spy.reads))
-        lanes = 1 if spy.batching == "opaque" else lanes
-        bench.rows(range(lanes), lanes, spy, min(bench.steps, _TIMED_STEPS))
-        if costs := spy.costs():
-            yield Timing(bench.loaded.device, costs[2], *costs[:2])
+                benches.append(ShortRuns(make_plan(suite.model_copy(update={"policies": specs}))))
+    for short_runs in benches:
+        timed = TimedPolicy(short_runs.policy)
+        lanes = timed.width or min(DEFAULT_WIDTH, most_lanes(timed.reads))
+        lanes = 1 if timed.batching == "opaque" else lanes
+        short_runs.rows(range(lanes), lanes, timed, min(short_runs.steps, _TIMED_STEPS))
+        if costs := timed.costs():
+            yield Timing(short_runs.loaded.device, costs[2], *costs[:2])

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as kinds
 
-from rlgauge.core.agents import Fitted
-from rlgauge.core.protocols import Policy, Space
-from rlgauge.core.records import RunWarning
+from rlgauge.core.data.records import RunWarning
+from rlgauge.core.interfaces.agents import FittedAgent
+from rlgauge.core.interfaces.protocols import Policy, Space
 from rlgauge.core.text import counted, listing, shorten
 from rlgauge.environments.vectors.base import tapped
 from rlgauge.policies.inference.fixed_rows import without_padding
@@ -26,10 +26,10 @@ _DEAD_DEVIATIONS, _LEAST_DEAD = 0.3, 3
 _LEAST_STEPS = 20
 
 
-class Ranges:
+class RangeMonitor:
     """Collects what passes through a policy's normalizers, and what its network asks for."""
 
-    def __init__(self, loaded: LoadedPolicy, fitted: Fitted, policy: Policy) -> None:
+    def __init__(self, loaded: LoadedPolicy, fitted: FittedAgent, policy: Policy) -> None:
         self._seen: dict[Normalizer, list[Any]] = {each: [] for each in loaded.normalizers}
         # A checkpoint was clipped in training too. Of a bare network that is not known.
         self._chooser = fitted.is_inferred and getattr(without_padding(policy)[0], "chooser", None)

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Space
+from rlgauge.core.interfaces.protocols import Space
 
 
 def allocate(space: Space | None, rows: int) -> Any:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from rlgauge.core.protocols import Observer
+from rlgauge.core.interfaces.protocols import Observer
 from rlgauge.environments.task import Task
-from rlgauge.metrics.measures import Measures
+from rlgauge.metrics.settings import MetricSettings
 
 #: Where an episode is cut when neither the environment nor the user sets a limit.
 DEFAULT_STEP_CAP = 100_000
@@ -34,7 +34,7 @@ class Condition:
     key: str
     task: Task
     max_steps: int | None
-    measures: Measures
+    measures: MetricSettings
     reset_options: Mapping[str, Any] = field(default_factory=dict)
     recording: Mapping[str, Any] | None = None
     observer: Observer | None = None

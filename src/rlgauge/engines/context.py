@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlgauge.core.protocols import Env, Trajectory
-from rlgauge.core.records import Episode
-from rlgauge.core.structures import detached
-from rlgauge.environments.copies import Copier
+from rlgauge.core.data.nested_arrays import detached
+from rlgauge.core.data.records import Episode
+from rlgauge.core.interfaces.protocols import Env, Trajectory
+from rlgauge.environments.copies import EnvCopier
 from rlgauge.environments.masks import MASK_KEY, mask_method, read_mask
 
 
@@ -30,7 +30,7 @@ class LaneContext:
     """
 
     agent: Any = None
-    _copier: Copier | None = None
+    _copier: EnvCopier | None = None
     _history: Trajectory | None = None
 
     def __init__(
@@ -83,5 +83,5 @@ class LaneContext:
 
     def copy_env(self) -> Env:
         """Returns an environment in the current state."""
-        self._copier = self._copier or Copier(self.env, self.seed, self.remake, self._history)
+        self._copier = self._copier or EnvCopier(self.env, self.seed, self.remake, self._history)
         return self._copier()

@@ -3,17 +3,23 @@
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 
-from rlgauge.core.global_state import RandomState, preserved_random_state, seed_global_generators
-from rlgauge.core.records import Episode, Report
-from rlgauge.engines.lanes import Lanes, Rollout
-from rlgauge.engines.waves import Waves
+from rlgauge.core.data.records import Episode, ProgressReport
+from rlgauge.core.randomness.global_state import (
+    RandomState,
+    preserved_random_state,
+    seed_global_generators,
+)
+from rlgauge.engines.lane_engine import LaneEngine, RolloutSetup
+from rlgauge.engines.vector_engine import VectorEngine
 
 #: No episode has this seed, so code that reseeds a generator cannot land on the marked state.
 _MARK = -1
-_LOOPS = {"lanes": Lanes, "waves": Waves}
+_LOOPS = {"lanes": LaneEngine, "waves": VectorEngine}
 
 
-def run_episodes(rollout: Rollout, episodes: Sequence[Episode]) -> Generator[Report, None, None]:
+def run_episodes(
+    rollout: RolloutSetup, episodes: Sequence[Episode]
+) -> Generator[ProgressReport, None, None]:
     """Gives each episode to the loop for its kind of environment."""
     groups: dict[int | None, list[Episode]] = {}
     for episode in episodes:
@@ -24,7 +30,7 @@ def run_episodes(rollout: Rollout, episodes: Sequence[Episode]) -> Generator[Rep
         yield from _isolated(rollout, group)
 
 
-def _isolated(rollout: Rollout, episodes: list[Episode]) -> Iterator[Report]:
+def _isolated(rollout: RolloutSetup, episodes: list[Episode]) -> Iterator[ProgressReport]:
     """Runs episodes side by side for as long as that is seen to be safe, and alone after.
 
     Lanes share the global generators. So a report is passed on only if those have not moved, and

@@ -11,13 +11,13 @@ from typing import Any
 import cloudpickle
 import gymnasium
 
-from rlgauge.core.agents import Agent, FitContext, Fitted
+from rlgauge.core.data.nested_arrays import spaces_key
+from rlgauge.core.data.records import Episode
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Batching, Env, Policy, Spaces
-from rlgauge.core.records import Episode
-from rlgauge.core.relay import Relay
-from rlgauge.core.seeds import stream_seed
-from rlgauge.core.structures import spaces_key
+from rlgauge.core.interfaces.agents import Agent, FitContext, FittedAgent
+from rlgauge.core.interfaces.protocols import Batching, Env, Policy, Spaces
+from rlgauge.core.proxy_env import ProxyEnv
+from rlgauge.core.randomness.seeds import stream_seed
 from rlgauge.core.text import listing
 from rlgauge.engines.batches import allocate
 from rlgauge.engines.context import LaneContext
@@ -82,9 +82,9 @@ class Lineup:
             seats.evaluated = {a for p in self.evaluated for a in matching(p, agents)}
         return env
 
-    def fit(self, context: FitContext) -> Fitted:
+    def fit(self, context: FitContext) -> FittedAgent:
         """Fits each member to each kind of seat that it has."""
-        by_kind: dict[Hashable, Fitted] = {}
+        by_kind: dict[Hashable, FittedAgent] = {}
         seats = {}
         for agent, (member, own, key) in self.places(context.spaces).items():
             try:
@@ -96,10 +96,10 @@ class Lineup:
         positions = self.assign(list(seats))
         members = {positions[agent]: fitted for agent, fitted in reversed(seats.items())}
         kinds = by_kind.values()
-        return Fitted(
+        return FittedAgent(
             replace(self, fitted={agent: fitted.agent for agent, fitted in seats.items()}),
             (),
-            doubts=tuple(dict.fromkeys(doubt for fitted in kinds for doubt in fitted.doubts)),
+            caveats=tuple(dict.fromkeys(caveat for fitted in kinds for caveat in fitted.caveats)),
             is_inferred=any(fitted.is_inferred for fitted in kinds),
             members=members,
         )
@@ -114,7 +114,7 @@ class Lineup:
         for agent, at in self.assign(list(spaces.action)).items():
             member = self.fitted.get(agent, self.members[at])
             adapted = member.adapt(
-                gymnasium.Wrapper(Relay(spaces.observation[agent], spaces.action[agent]))
+                gymnasium.Wrapper(ProxyEnv(spaces.observation[agent], spaces.action[agent]))
             )
             own = Spaces(adapted.observation_space, adapted.action_space, agent)
             by_name = getattr(member, "tells_agents_apart", False)
@@ -133,14 +133,14 @@ class _SeatContext(LaneContext):
         return GameCopy(self.game.env.unwrapped.env, reseed)  # type: ignore[attr-defined]
 
 
-class _Seat:
+class _SeatState:
     """An agent within one episode."""
 
     def __init__(self, game: Any, agent: Any, member: Agent, policy: Policy, number: int) -> None:
         self.policy = policy
         self.pending: tuple[Any] | None = None
-        self._relay = Relay(game.env.observation_space[agent], game.env.action_space[agent])
-        self._env = member.adapt(self._relay)
+        self._proxy = ProxyEnv(game.env.observation_space[agent], game.env.action_space[agent])
+        self._env = member.adapt(self._proxy)
         # A stream of its own, or two random players would mirror each other.
         self._episode = Episode(0, number, stream_seed(game.seed, f"seat {agent}") % 2**31)
         self._agent, self._game, self._paid = agent, game, 0.0
@@ -150,7 +150,7 @@ class _Seat:
         """Passes what has happened since the agent's last turn through its adapter."""
         earned = self._game.env.seats.returns.get(self._agent, 0.0)
         if self._context is None:
-            self._relay.result = observation, info
+            self._proxy.result = observation, info
             observation, info = self._env.reset(seed=self._episode.seed)
             context = _SeatContext(
                 self._env, self._episode, observation, info, False, self._game.remake
@@ -161,17 +161,17 @@ class _Seat:
                 self._game.seed,
             )
             self.state, self._context = self.policy.start(context), context
-        elif self._relay.action is not None:  # Otherwise it is being asked again.
-            self._relay.result = observation, earned - self._paid, False, False, info
-            self._context.last = self._context.step(self._relay.action)
-        self._paid, self._relay.action = earned, None
+        elif self._proxy.action is not None:  # Otherwise it is being asked again.
+            self._proxy.result = observation, earned - self._paid, False, False, info
+            self._context.last = self._context.step(self._proxy.action)
+        self._paid, self._proxy.action = earned, None
         return self._context.last[0]
 
     def commit(self) -> Any:
         """Returns the action that was chosen, which is now to be taken."""
         assert self.pending is not None
-        (self._relay.action,), self.pending = self.pending, None
-        return self._relay.action
+        (self._proxy.action,), self.pending = self.pending, None
+        return self._proxy.action
 
 
 class _LineupPolicy:
@@ -205,18 +205,18 @@ class _LineupPolicy:
     def __exit__(self, *error: Any) -> None:
         self._entered.close()
 
-    def start(self, context: Any) -> tuple[Any, dict[Any, _Seat]]:
+    def start(self, context: Any) -> tuple[Any, dict[Any, _SeatState]]:
         """Seats the agents. Those of one policy are numbered in turn, so as to fill its batch."""
         seats = {}
         for agent, (member, policy) in self._seats.items():
             mates = [other for other, (_, own) in self._seats.items() if own is policy]
             number = context.episode * len(mates) + mates.index(agent)
-            seats[agent] = _Seat(context, agent, member, policy, number)
+            seats[agent] = _SeatState(context, agent, member, policy, number)
         return context, seats
 
-    def act(self, observations: Any, states: Sequence[tuple[Any, dict[Any, _Seat]]]) -> Any:
+    def act(self, observations: Any, states: Sequence[tuple[Any, dict[Any, _SeatState]]]) -> Any:
         """Returns a dict of actions for each episode. After a failure, none is chosen twice."""
-        waiting: dict[int, list[tuple[_Seat, Any]]] = {}
+        waiting: dict[int, list[tuple[_SeatState, Any]]] = {}
         for shown, (context, seats) in zip(observations, states, strict=True):
             for agent, observation in shown.items():
                 if agent not in seats:

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from rlgauge.core.data.nested_arrays import stacked
+from rlgauge.core.data.records import Row
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Observer, Step
-from rlgauge.core.records import Row
-from rlgauge.core.structures import stacked
+from rlgauge.core.interfaces.protocols import Observer, Step
 from rlgauge.engines.condition import Condition
 from rlgauge.metrics.custom import CustomMetric
 
 
-class Listener:
+class StepListener:
     """Each method does nothing unless a subclass needs it."""
 
     def begin(self, observation: Any, info: Any) -> None:
@@ -30,19 +30,19 @@ class Listener:
         return row
 
 
-def listeners_for(condition: Condition, meter: Any) -> list[Listener]:
+def listeners_for(condition: Condition, meter: Any) -> list[StepListener]:
     """Returns those that a condition asks for, for the episode of one meter."""
-    listeners: list[Listener] = []
+    listeners: list[StepListener] = []
     if condition.measures.custom:
-        listeners.append(_Metrics(condition.measures.custom))
+        listeners.append(_MetricsListener(condition.measures.custom))
     if condition.recording:
-        listeners.append(_Recorder(meter))
+        listeners.append(_TrajectoryListener(meter))
     if condition.observer:
-        listeners.append(_Replay(condition.observer, meter))
+        listeners.append(_ReplayListener(condition.observer, meter))
     return listeners
 
 
-class _Metrics(Listener):
+class _MetricsListener(StepListener):
     def __init__(self, metrics: tuple[CustomMetric, ...]) -> None:
         self._metrics = metrics
 
@@ -63,7 +63,7 @@ class _Metrics(Listener):
         return row._replace(metrics=values or None)
 
 
-class _Recorder(Listener):
+class _TrajectoryListener(StepListener):
     def __init__(self, meter: Any) -> None:
         self._meter = meter
 
@@ -101,7 +101,7 @@ class _Recorder(Listener):
         return row._replace(trajectory=columns)
 
 
-class _Replay(Listener):
+class _ReplayListener(StepListener):
     def __init__(self, observer: Observer, meter: Any) -> None:
         self._observer, self._meter = observer, meter
 

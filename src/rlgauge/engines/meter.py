@@ -10,12 +10,12 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
+from rlgauge.core.data.nested_arrays import as_numpy, checksum, detached
+from rlgauge.core.data.records import Episode, Row
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Context, Env, Step
-from rlgauge.core.records import Episode, Row
-from rlgauge.core.structures import as_numpy, checksum, detached
+from rlgauge.core.interfaces.protocols import Context, Env, Step
 from rlgauge.engines.condition import Condition
-from rlgauge.engines.listeners import Listener, listeners_for
+from rlgauge.engines.listeners import StepListener, listeners_for
 from rlgauge.engines.seats import SeatReturns
 from rlgauge.environments.reset_options import require_no_confusion, reset_options
 from rlgauge.environments.steps import COST, plain_action, spaces_of, with_cost_in_info
@@ -59,7 +59,7 @@ class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
             self.seats = SeatReturns(env)
             self._step = self.seats.step
         elif not (task.is_stock or task.kind.has_slots):
-            self._step, self._takes_ints = self._step_of_any_form, task.habits.takes_ints
+            self._step, self._takes_ints = self._step_of_any_form, task.findings.takes_ints
             self._choices = space if isinstance(space := spaces_of(env).action, Discrete) else None
         self._is_seeded = False
         self.options = reset_options(condition.reset_options, episode.options)
@@ -167,7 +167,7 @@ class ListeningMeter(Meter):
 
     def __init__(self, env: Env, condition: Condition, episode: Episode) -> None:
         super().__init__(env, condition, episode)
-        self._listeners: list[Listener] = listeners_for(condition, self)
+        self._listeners: list[StepListener] = listeners_for(condition, self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_listeners": []}  # A planner's copy is no part of the episode.

@@ -3,10 +3,10 @@
 from collections import deque
 from collections.abc import Iterable
 
-from rlgauge.core.records import Episode
+from rlgauge.core.data.records import Episode
 
 
-class Queue:
+class EpisodeQueue:
     """Gives episodes in order, but holds one back while another has its row of a fixed batch.
 
     Two live episodes in one row would need two calls, so starting the second gains nothing.

@@ -4,8 +4,8 @@ from collections import Counter
 from math import isfinite
 from typing import Any
 
+from rlgauge.core.data.records import Row
 from rlgauge.core.errors import InputError
-from rlgauge.core.records import Row
 from rlgauge.metrics.info import number
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import cloudpickle
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.references import names_in
+from rlgauge.core.identity.code_references import names_in
 from rlgauge.environments.legacy import looks_like_env
 
 _MOST_ITEMS = 1000

@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 
 from rlgauge.core.errors import InputError, describe, suggest
-from rlgauge.core.protocols import Env
+from rlgauge.core.interfaces.protocols import Env
 from rlgauge.core.text import listing
 from rlgauge.environments.legacy import layers
 

@@ -13,10 +13,10 @@ import numpy as np
 from gymnasium import spaces
 
 from rlgauge.core.errors import InputError, require, suggest
-from rlgauge.core.identity import is_in_memory, name_of, plain
-from rlgauge.core.protocols import Space
-from rlgauge.core.pure import PureEnv
-from rlgauge.core.references import Reference
+from rlgauge.core.identity.code_references import CodeReference
+from rlgauge.core.identity.hashing import is_in_memory, name_of, plain
+from rlgauge.core.interfaces.jax_protocols import PureEnv
+from rlgauge.core.interfaces.protocols import Space
 from rlgauge.core.text import listing
 
 PREFIXES = ("gymnax:", "brax:", "playground:")
@@ -45,7 +45,7 @@ class CompiledEnv(gymnasium.Env[Any, Any]):
     """Stands for a JAX environment while a run is planned. Only the JAX engine steps it."""
 
     def __init__(self, pure: PureEnv) -> None:
-        from rlgauge.core.tracing import root_keys, shapes_of
+        from rlgauge.core.jax_tracing import root_keys, shapes_of
 
         remedy = "Check its parameters, and that it is (key, params) -> (observation, state)."
         observation = shapes_of(
@@ -73,10 +73,10 @@ def _space_of(shapes: Any) -> Space:
 
 
 @dataclass(frozen=True)
-class Compiled:
+class CompiledEnvSource:
     """A JAX environment by its prefixed id, or an object of the user's, with some parameters."""
 
-    given: str | Reference
+    given: str | CodeReference
     kwargs: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -263,7 +263,7 @@ def _from_physics(env: Any, kwargs: Mapping[str, Any]) -> PureEnv:
                 "model.opt.gravity or model.body_mass."
             )
         params[".".join(path)] = _like(old, value, key)
-    physics = _Physics(env, repeat)
+    physics = _BraxAdapter(env, repeat)
     # Both are trained to act within [-1, 1], and scale or clip that themselves.
     space = spaces.Box(-1, 1, (env.action_size,), np.float32)
     reset, step = _Method(physics, "reset"), _Method(physics, "step")
@@ -286,7 +286,7 @@ class _Method:
 
 
 @dataclass(frozen=True)
-class _Physics:
+class _BraxAdapter:
     env: Any
     repeat: int
 

@@ -7,15 +7,15 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from rlgauge.core.data.nested_arrays import checksum, detached
 from rlgauge.core.errors import InputError
-from rlgauge.core.global_state import preserved_random_state, seed_global_generators
-from rlgauge.core.protocols import Env, Trajectory
-from rlgauge.core.seeds import stream
-from rlgauge.core.structures import checksum, detached
+from rlgauge.core.interfaces.protocols import Env, Trajectory
+from rlgauge.core.randomness.global_state import preserved_random_state, seed_global_generators
+from rlgauge.core.randomness.seeds import stream
 from rlgauge.environments.legacy import layers
 
 
-class Copier:
+class EnvCopier:
     """Copies one episode's environment as it stands.
 
     A copy's generators are seeded anew. Otherwise a planner would foresee the very noise that the

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rlgauge.core.protocols import Env
-from rlgauge.core.seeds import stream_seed
+from rlgauge.core.interfaces.protocols import Env
+from rlgauge.core.randomness.seeds import stream_seed
 from rlgauge.environments.legacy import layers
 from rlgauge.environments.vectors.base import frozen
 

@@ -12,10 +12,10 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from rlgauge.core.data.nested_arrays import detached
 from rlgauge.core.errors import InputError, require, suggest
-from rlgauge.core.identity import plain
-from rlgauge.core.protocols import Env
-from rlgauge.core.structures import detached
+from rlgauge.core.identity.hashing import plain
+from rlgauge.core.interfaces.protocols import Env
 from rlgauge.environments.masks import read_mask
 from rlgauge.environments.steps import plain_action
 
@@ -162,7 +162,7 @@ class _RLlibGame(Game):
 
 
 @dataclass(frozen=True)
-class Listed:
+class PettingZooId:
     """A game from PettingZoo's registry: the parallel form, if it has one."""
 
     name: str

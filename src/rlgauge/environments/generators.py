@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rlgauge.core.seeds import stream_seed
+from rlgauge.core.randomness.seeds import stream_seed
 from rlgauge.environments.legacy import layers
 
 _KINDS = (np.random.Generator, np.random.RandomState, random.Random)

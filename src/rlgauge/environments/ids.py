@@ -6,8 +6,8 @@ import re
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError, require, suggest
-from rlgauge.core.records import RunWarning
 
 _VERSIONED = re.compile(r"(.+)-v(\d{1,9})")
 #: A pattern for ids, the module that registers them, and what to install.

@@ -9,13 +9,13 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.identity import plain
-from rlgauge.core.protocols import Env
+from rlgauge.core.identity.hashing import plain
+from rlgauge.core.interfaces.protocols import Env
 from rlgauge.core.text import listing
 from rlgauge.environments.compiled import CompiledEnv
 from rlgauge.environments.legacy import layers
 from rlgauge.environments.vectors.base import FixedVector, Vector, vector_layers
-from rlgauge.environments.vectors.pools import Pool
+from rlgauge.environments.vectors.env_pool import EnvPoolVector
 
 #: By a wrapper's class, the attribute that says how often it repeats an action.
 _SKIPS = {"MaxAndSkipEnv": "_skip", "FrameSkip": "_skip", "AtariPreprocessing": "frame_skip"}
@@ -58,7 +58,7 @@ def protocol_of(env: Env, base: Env) -> dict[str, Any]:
     Raises:
         InputError: Frames are skipped twice.
     """
-    if "noop_max" in (config := base.config if isinstance(base, Pool) else {}):
+    if "noop_max" in (config := base.config if isinstance(base, EnvPoolVector) else {}):
         sticky, skip, noops = (
             config[key] for key in ("repeat_action_probability", "frame_skip", "noop_max")
         )

@@ -7,19 +7,19 @@ from typing import Any, ClassVar, Literal
 import gymnasium
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Env
+from rlgauge.core.interfaces.protocols import Env
 from rlgauge.environments.compiled import CompiledEnv, as_pure, backend, is_compiled
 from rlgauge.environments.games import Game, as_game, is_game
 from rlgauge.environments.legacy import LegacyEnv, looks_like_env, takes_seed
 from rlgauge.environments.vectors.base import FirstSlot, Vector, is_vector
-from rlgauge.environments.vectors.batched import GymnasiumVector
+from rlgauge.environments.vectors.gymnasium_vector import GymnasiumVector
 from rlgauge.environments.vectors.sb3 import SB3Vector
 from rlgauge.environments.vectors.supersuit import is_supersuits, shared_game
 
 Wrap = Callable[[Env], Env]
 
 
-class Kind:
+class EnvKind:
     """What an environment can do. These defaults are those of a single one, with one agent.
 
     Attributes:
@@ -80,11 +80,11 @@ class Kind:
         return ()
 
 
-class SingleKind(Kind):
+class SingleKind(EnvKind):
     """One environment with one agent."""
 
 
-class VectorKind(Kind):
+class VectorKind(EnvKind):
     """Several environments that step together. Wrappers go around each slot."""
 
     engine, has_slots, perturbations = "waves", True, ("observation_noise",)
@@ -116,7 +116,7 @@ class VectorKind(Kind):
         return env.packages
 
 
-class GameKind(Kind):
+class GameKind(EnvKind):
     """One environment with several agents."""
 
     has_seats, takes_weights, perturbations = True, False, ()
@@ -130,7 +130,7 @@ class GameKind(Kind):
         return list(env.action_space)
 
 
-class CompiledKind(Kind):
+class CompiledKind(EnvKind):
     """Pure JAX functions, which are compiled together with the policy."""
 
     engine, has_slots, spreads_itself, perturbations = "compiled", True, True, ()
@@ -149,10 +149,10 @@ class CompiledKind(Kind):
         return "jaxlib", "gymnax", "brax", "mujoco-mjx", "playground"
 
 
-_KINDS: dict[type, Kind] = {Vector: VectorKind(), Game: GameKind(), CompiledEnv: CompiledKind()}
+_KINDS: dict[type, EnvKind] = {Vector: VectorKind(), Game: GameKind(), CompiledEnv: CompiledKind()}
 
 
-def kind_of(env: Env) -> Kind:
+def kind_of(env: Env) -> EnvKind:
     """Returns the kind of what `modernized` has returned."""
     return next((kind for cls, kind in _KINDS.items() if isinstance(env, cls)), SingleKind())
 

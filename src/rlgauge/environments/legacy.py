@@ -7,7 +7,7 @@ from typing import Any, SupportsFloat
 import gymnasium
 from gymnasium import spaces
 
-from rlgauge.core.protocols import Space
+from rlgauge.core.interfaces.protocols import Space
 
 
 def looks_like_env(value: object) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rlgauge.core.data.nested_arrays import as_numpy
 from rlgauge.core.errors import InputError
-from rlgauge.core.structures import as_numpy
 from rlgauge.environments.legacy import layers
 
 #: The key in an observation or an info, and the method that sb3-contrib looks for.

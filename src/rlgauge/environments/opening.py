@@ -7,18 +7,24 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError, describe
-from rlgauge.core.protocols import Env
-from rlgauge.core.records import RunWarning
-from rlgauge.core.references import Reference, reference
+from rlgauge.core.identity.code_references import CodeReference, reference
+from rlgauge.core.interfaces.protocols import Env
 from rlgauge.core.text import listing
-from rlgauge.environments import families
+from rlgauge.environments import tested_ids
 from rlgauge.environments.attributes import shared_attributes
-from rlgauge.environments.habits import Habits
-from rlgauge.environments.kinds import Kind, kind_of
+from rlgauge.environments.kinds import EnvKind, kind_of
 from rlgauge.environments.legacy import layers
+from rlgauge.environments.probe_findings import ProbeFindings
 from rlgauge.environments.registrations import Registrations
-from rlgauge.environments.sources import Borrowed, Factory, Registered, Source, find_source
+from rlgauge.environments.sources import (
+    EnvFactory,
+    GivenInstance,
+    RegisteredEnv,
+    Source,
+    find_source,
+)
 from rlgauge.environments.task import Lifetime, Task, is_known, is_tested
 from rlgauge.environments.training_wrappers import check_training_wrappers
 from rlgauge.suite.perturb import Perturb
@@ -26,7 +32,7 @@ from rlgauge.suite.perturb import Perturb
 _UNCHANGED = Perturb()
 
 
-class Opened(NamedTuple):
+class OpenedTask(NamedTuple):
     """A task, an instance of it that was never reset, and what a run is to say about it."""
 
     task: Task
@@ -35,7 +41,7 @@ class Opened(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Wishes:
+class EnvSettings:
     """How the user wants an environment to be run.
 
     Attributes:
@@ -54,35 +60,37 @@ class Wishes:
 def open_task(
     given: Any,
     kwargs: Mapping[str, Any],
-    wishes: Wishes,
-    probe: Callable[[Task], Habits] | None = None,
-) -> Opened:
+    env_settings: EnvSettings,
+    probe: Callable[[Task], ProbeFindings] | None = None,
+) -> OpenedTask:
     """Resolves an environment, and makes an instance. Close that with `Task.close`.
 
     Args:
         given: An id, a factory or an instance.
         kwargs: For its constructor.
-        wishes: How it is to be run.
+        env_settings: How it is to be run.
         probe: Returns a task's habits.
     """
     source, warnings = find_source(given, kwargs)
-    wrappers = tuple(map(reference, wishes.wrappers))
+    wrappers = tuple(map(reference, env_settings.wrappers))
     try:
-        source, env, habits = _first_instance(source)
-        task = _task_of(source, env, wrappers, wishes, habits)
-        warnings += check_training_wrappers(env, source.name, isinstance(source, Registered))
-        if (paths := [*wishes.perturb.set, *wishes.perturb.scale]) and task.registrations:
+        source, env, findings = _first_instance(source)
+        task = _task_of(source, env, wrappers, env_settings, findings)
+        warnings += check_training_wrappers(env, source.name, isinstance(source, RegisteredEnv))
+        if (
+            paths := [*env_settings.perturb.set, *env_settings.perturb.scale]
+        ) and task.registrations:
             task = replace(task, shared=_shared_attributes(task, paths))
         if probe and _can_be_probed(task):
-            if habits.is_exclusive:
+            if findings.is_exclusive:
                 task.close(env)
             try:
-                task = replace(task, habits=probe(task))
+                task = replace(task, findings=probe(task))
             except InputError:  # A wrapper that ends episodes at lost lives is the plainer cause.
                 _wrapped(task, env)
                 raise
-            env = source.make() if habits.is_exclusive else env
-        return Opened(task, _wrapped(task, env), [*warnings, *task.habits.notes])
+            env = source.make() if findings.is_exclusive else env
+        return OpenedTask(task, _wrapped(task, env), [*warnings, *task.findings.notes])
     except InputError:
         raise
     except (Exception, SystemExit) as error:
@@ -98,10 +106,10 @@ def _wrapped(task: Task, env: Env) -> Env:
     return env
 
 
-def _first_instance(source: Source) -> tuple[Source, Env, Habits]:
+def _first_instance(source: Source) -> tuple[Source, Env, ProbeFindings]:
     """Makes one, and a second beside it unless the code is known."""
     notes = []
-    if isinstance(source, Factory):
+    if isinstance(source, EnvFactory):
         source, env = source.make_first()
         if source.changes:
             message = (
@@ -112,10 +120,14 @@ def _first_instance(source: Source) -> tuple[Source, Env, Habits]:
     else:
         env = source.make()
     kind = kind_of(env)
-    if is_known(source) or isinstance(source, Borrowed) or not kind.shows_steps:
-        return source, env, Habits()
-    if not (isinstance(source, Factory) or kind.seeds_each(env)):
-        return source, env, Habits(is_exclusive=True)  # A simulator of its own, and a costly one.
+    if is_known(source) or isinstance(source, GivenInstance) or not kind.shows_steps:
+        return source, env, ProbeFindings()
+    if not (isinstance(source, EnvFactory) or kind.seeds_each(env)):
+        return (
+            source,
+            env,
+            ProbeFindings(is_exclusive=True),
+        )  # A simulator of its own, and a costly one.
     try:
         second = source.make()
     except (Exception, SystemExit) as error:
@@ -124,12 +136,12 @@ def _first_instance(source: Source) -> tuple[Source, Env, Habits]:
             f"({describe(error)}), so each worker has one at a time."
         )
         notes.append(RunWarning("env-shares-state", message))
-        return source, env, Habits(is_exclusive=True, notes=tuple(notes))
-    if isinstance(source, Factory) and _is_one_instance(env, second):
-        return Borrowed(second, source.name, source.describe()), second, Habits()
+        return source, env, ProbeFindings(is_exclusive=True, notes=tuple(notes))
+    if isinstance(source, EnvFactory) and _is_one_instance(env, second):
+        return GivenInstance(second, source.name, source.describe()), second, ProbeFindings()
     with suppress(Exception):
         second.close()
-    return source, env, Habits(notes=tuple(notes))
+    return source, env, ProbeFindings(notes=tuple(notes))
 
 
 def _is_one_instance(first: Env, second: Env) -> bool:
@@ -138,11 +150,15 @@ def _is_one_instance(first: Env, second: Env) -> bool:
 
 
 def _task_of(
-    source: Source, env: Env, wrappers: tuple[Reference, ...], wishes: Wishes, habits: Habits
+    source: Source,
+    env: Env,
+    wrappers: tuple[CodeReference, ...],
+    env_settings: EnvSettings,
+    findings: ProbeFindings,
 ) -> Task:
-    kind, perturb = kind_of(env), wishes.perturb
+    kind, perturb = kind_of(env), env_settings.perturb
     _require_applicable(kind, wrappers, perturb)
-    lifetime = _lifetime(source, wrappers, wishes.reuse)
+    lifetime = _lifetime(source, wrappers, env_settings.reuse)
     if lifetime == "borrowed" and (perturb.set or perturb.scale):
         raise InputError(
             "Setting attributes would change the environment that was handed over. Give its id or "
@@ -155,13 +171,15 @@ def _task_of(
         perturb,
         None if is_known(source) and not wrappers else Registrations(),
         kind=kind,
-        slots=kind.slots(env, wishes.width),
+        slots=kind.slots(env, env_settings.width),
         is_seedable=kind.seeds_each(env),
-        habits=habits,
+        findings=findings,
     )
 
 
-def _require_applicable(kind: Kind, wrappers: tuple[Reference, ...], perturb: Perturb) -> None:
+def _require_applicable(
+    kind: EnvKind, wrappers: tuple[CodeReference, ...], perturb: Perturb
+) -> None:
     if not kind.takes_wrappers and (wrappers or perturb.changes()):
         raise InputError(
             "Wrappers and perturbations cannot be compiled. Set a JAX environment's parameters in "
@@ -181,7 +199,7 @@ def _can_be_probed(task: Task) -> bool:
 
 
 def _shared_attributes(task: Task, paths: list[str]) -> frozenset[str]:
-    if task.habits.is_exclusive:
+    if task.findings.is_exclusive:
         return frozenset(paths)
     with ExitStack() as cleanup:  # Not the first instance, which was made from copies.
         pair = task.source.make(), task.source.make()
@@ -190,12 +208,12 @@ def _shared_attributes(task: Task, paths: list[str]) -> frozenset[str]:
         return shared_attributes(*pair, paths)
 
 
-def _lifetime(source: Source, wrappers: tuple[Reference, ...], reuse: bool) -> Lifetime:
-    if isinstance(source, Borrowed):
+def _lifetime(source: Source, wrappers: tuple[CodeReference, ...], reuse: bool) -> Lifetime:
+    if isinstance(source, GivenInstance):
         return "borrowed"
-    if is_tested(source) and source.name not in families.LEAKY and not wrappers:
-        assert isinstance(source, Registered)
-        if not families.is_unseeded(source.spec):
+    if is_tested(source) and source.name not in tested_ids.LEAKY and not wrappers:
+        assert isinstance(source, RegisteredEnv)
+        if not tested_ids.is_unseeded(source.spec):
             return "clean"
     return "reused" if reuse else "fresh"
 

@@ -8,10 +8,10 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from rlgauge.core.data.nested_arrays import detached, holds_floats
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Env, Space
-from rlgauge.core.seeds import stream
-from rlgauge.core.structures import detached, holds_floats
+from rlgauge.core.interfaces.protocols import Env, Space
+from rlgauge.core.randomness.seeds import stream
 from rlgauge.suite.perturb import Perturb
 
 _Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]

@@ -17,9 +17,9 @@ import cloudpickle
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from rlgauge.core.parcel import Parcel
-from rlgauge.core.protocols import Env
-from rlgauge.core.references import defining_file, is_installed
+from rlgauge.core.identity.code_references import defining_file, is_installed
+from rlgauge.core.interfaces.protocols import Env
+from rlgauge.core.lazy_pickle import LazyPickle
 
 _INTERPRETER = uuid.uuid4()  # With the process id, it tells processes apart on any machine.
 
@@ -133,7 +133,7 @@ class _Deferred:
     """
 
     def __init__(self, creator: Callable[..., Any]) -> None:
-        self._creator: Parcel[Any] = Parcel(creator)
+        self._creator: LazyPickle[Any] = LazyPickle(creator)
 
     @property
     def metadata(self) -> Any:

@@ -11,20 +11,20 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from rlgauge.core.data.nested_arrays import detached
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError
-from rlgauge.core.identity import content_hash, in_memory, model_files, name_of, plain
-from rlgauge.core.protocols import Env
-from rlgauge.core.records import RunWarning
-from rlgauge.core.references import (
-    Module,
-    Reference,
+from rlgauge.core.identity.code_references import (
+    CodeReference,
+    ModuleSource,
     defining_file,
     is_installed,
     is_reference,
     reference,
 )
-from rlgauge.core.structures import detached
-from rlgauge.environments import compiled, families, games
+from rlgauge.core.identity.hashing import content_hash, in_memory, model_files, name_of, plain
+from rlgauge.core.interfaces.protocols import Env
+from rlgauge.environments import compiled, games, tested_ids
 from rlgauge.environments.arguments import (
     changed_by,
     copied,
@@ -37,19 +37,19 @@ from rlgauge.environments.kinds import modernized
 from rlgauge.environments.legacy import looks_like_env
 from rlgauge.environments.mujoco_log import quiet_mujoco
 from rlgauge.environments.registrations import portable
-from rlgauge.environments.vectors import pools
+from rlgauge.environments.vectors import env_pool
 from rlgauge.environments.vectors.ale import ale_settings_kept
 
 
 @dataclass(frozen=True)
-class Registered:
+class RegisteredEnv:
     """An environment that Gymnasium makes from a spec.
 
     The spec itself travels, so a worker needs no registration of its own.
     """
 
     spec: EnvSpec
-    module: Module | None = None
+    module: ModuleSource | None = None
 
     @property
     def name(self) -> str:
@@ -66,7 +66,7 @@ class Registered:
     def make(self) -> Env:
         """Returns a new instance."""
         self.load()
-        with quiet_mujoco() if families.is_tested(self.spec) else nullcontext():
+        with quiet_mujoco() if tested_ids.is_tested(self.spec) else nullcontext():
             # ManiSkill's own wrapper takes the limit from this call, and not from the spec.
             limit = self.spec.max_episode_steps if self.spec.additional_wrappers else None
             return modernized(gymnasium.make(self.spec, max_episode_steps=limit))
@@ -88,10 +88,10 @@ class Registered:
 
 
 @dataclass(frozen=True)
-class Factory:
+class EnvFactory:
     """An environment that the user's function or class makes."""
 
-    code: Reference
+    code: CodeReference
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     #: The arguments that it changes, and so gets copies of.
     changes: frozenset[str] = frozenset()
@@ -109,7 +109,7 @@ class Factory:
         """Returns what the factory returns."""
         return self._call(**copied(self._arguments(), self.changes))
 
-    def make_first(self) -> tuple["Factory", Env]:
+    def make_first(self) -> tuple["EnvFactory", Env]:
         """Makes an instance from copies of the arguments, to see which of them that changes."""
         env, changes = changed_by(self._call, self._arguments())
         return dataclasses.replace(self, changes=changes), env
@@ -137,7 +137,7 @@ class Factory:
 
 
 @dataclass(frozen=True)
-class Borrowed:
+class GivenInstance:
     """The user's own instance. It serves every episode in turn, and is never closed."""
 
     env: Env
@@ -158,7 +158,7 @@ class Borrowed:
 
 
 @dataclass(frozen=True)
-class Created:
+class RLlibCreator:
     """An environment that a creator of RLlib's kind makes from one config.
 
     Attributes:
@@ -192,9 +192,20 @@ class Created:
         return {"creator": self.name, "code": code, **kwargs}
 
 
-Source = Registered | Factory | Created | Borrowed | pools.Pooled | games.Listed | compiled.Compiled
-_BY_PREFIX: dict[str, Any] = {pools.PREFIX: pools.Pooled, games.PREFIX: games.Listed}
-_BY_PREFIX |= dict.fromkeys(compiled.PREFIXES, compiled.Compiled)
+Source = (
+    RegisteredEnv
+    | EnvFactory
+    | RLlibCreator
+    | GivenInstance
+    | env_pool.EnvPoolSource
+    | games.PettingZooId
+    | compiled.CompiledEnvSource
+)
+_BY_PREFIX: dict[str, Any] = {
+    env_pool.PREFIX: env_pool.EnvPoolSource,
+    games.PREFIX: games.PettingZooId,
+}
+_BY_PREFIX |= dict.fromkeys(compiled.PREFIXES, compiled.CompiledEnvSource)
 
 
 def find_source(given: Any, kwargs: Mapping[str, Any]) -> tuple[Source, list[RunWarning]]:
@@ -202,35 +213,37 @@ def find_source(given: Any, kwargs: Mapping[str, Any]) -> tuple[Source, list[Run
     for prefix, kind in _BY_PREFIX.items():
         if isinstance(given, str) and given.startswith(prefix):
             return kind(given, kwargs), []
-    if isinstance(given, Created):
+    if isinstance(given, RLlibCreator):
         return dataclasses.replace(given, kwargs=kwargs), []
     if isinstance(given, EnvSpec):
-        return Registered(_configured(given, kwargs)), []
+        return RegisteredEnv(_configured(given, kwargs)), []
     if isinstance(given, str) and not is_reference(given):
         module_name, _, env_id = given.rpartition(":")
-        module = Module.find(module_name) if module_name else None
+        module = ModuleSource.find(module_name) if module_name else None
         if module:
             module.load()
         if creator := _creator(env_id):
-            return Created(creator, env_id, kwargs), []
+            return RLlibCreator(creator, env_id, kwargs), []
         spec, warnings = find_spec(env_id)
-        return Registered(_configured(spec, kwargs), module), warnings
+        return RegisteredEnv(_configured(spec, kwargs), module), warnings
 
     code = reference(given)
     if code.module and not hasattr(code.module.load(), code.name.partition(".")[0]):
         if creator := _creator(code.name):
-            return Created(creator, code.name, kwargs), []
+            return RLlibCreator(creator, code.name, kwargs), []
         with suppress(KeyError):  # An id without a version looks like an attribute.
-            return Registered(_configured(gymnasium.registry[code.name], kwargs), code.module), []
+            return RegisteredEnv(
+                _configured(gymnasium.registry[code.name], kwargs), code.module
+            ), []
     value = code.get()
     if compiled.is_compiled(value):
-        return compiled.Compiled(code, kwargs), []
+        return compiled.CompiledEnvSource(code, kwargs), []
     if isinstance(value, type) and any(k.__name__ == "MultiAgentEnv" for k in value.__mro__):
         takes = list(inspect.signature(value).parameters)
         if takes[:1] in (["config"], ["env_config"]) and not kwargs.keys() & takes:
-            return Created(value, code.name, {**(code.kwargs or {}), **kwargs}), []
+            return RLlibCreator(value, code.name, {**(code.kwargs or {}), **kwargs}), []
     if callable(value) and not looks_like_env(value):
-        return Factory(code, kwargs), []
+        return EnvFactory(code, kwargs), []
     env = modernized(value)
     if kwargs or code.kwargs:
         raise InputError(
@@ -238,7 +251,9 @@ def find_source(given: Any, kwargs: Mapping[str, Any]) -> tuple[Source, list[Run
             "or a factory instead."
         )
     name = getattr(getattr(value, "spec", None), "id", None)
-    return Borrowed(env, name or name_of(getattr(value, "unwrapped", value)), code.describe()), []
+    return GivenInstance(
+        env, name or name_of(getattr(value, "unwrapped", value)), code.describe()
+    ), []
 
 
 def _creator(name: str) -> Any:

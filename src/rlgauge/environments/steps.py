@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Env, Spaces
+from rlgauge.core.interfaces.protocols import Env, Spaces
 
 #: Where the cost of a six-value step goes, as in Safety-Gymnasium's own conversion.
 COST = "cost"
@@ -23,7 +23,7 @@ def with_cost_in_info(result: Any) -> tuple[Any, ...]:
     return observation, reward, terminated, truncated, {**(info or {}), COST: cost}
 
 
-class Settled(gymnasium.Wrapper[Any, Any, Any, Any]):
+class DeclareSpaces(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Declares at once the spaces that an environment will have after its first reset."""
 
     def __init__(self, env: Env, spaces: Spaces) -> None:

@@ -5,20 +5,20 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
-from rlgauge.core.protocols import Env
-from rlgauge.core.records import Reproducibility
-from rlgauge.core.references import Reference
-from rlgauge.environments import families
+from rlgauge.core.data.records import Reproducibility
+from rlgauge.core.identity.code_references import CodeReference
+from rlgauge.core.interfaces.protocols import Env
+from rlgauge.environments import tested_ids
 from rlgauge.environments.arguments import keys_put_back
 from rlgauge.environments.attributes import SetAttributes
-from rlgauge.environments.compiled import Compiled
-from rlgauge.environments.habits import Habits
-from rlgauge.environments.kinds import Kind, SingleKind, kind_of, modernized
+from rlgauge.environments.compiled import CompiledEnvSource
+from rlgauge.environments.kinds import EnvKind, SingleKind, kind_of, modernized
 from rlgauge.environments.perturbations import perturbed
+from rlgauge.environments.probe_findings import ProbeFindings
 from rlgauge.environments.registrations import Registrations
-from rlgauge.environments.sources import Borrowed, Factory, Registered, Source
-from rlgauge.environments.steps import Settled
-from rlgauge.environments.vectors.pools import Pooled
+from rlgauge.environments.sources import EnvFactory, GivenInstance, RegisteredEnv, Source
+from rlgauge.environments.steps import DeclareSpaces
+from rlgauge.environments.vectors.env_pool import EnvPoolSource
 from rlgauge.suite.perturb import Perturb
 
 #: "clean": our tests show that an instance can serve many episodes. "reused": the user says so.
@@ -28,12 +28,12 @@ Lifetime = Literal["clean", "reused", "fresh", "borrowed"]
 
 def is_tested(source: Source) -> bool:
     """Whether a source is one of Gymnasium's or ALE's that our tests vouch for."""
-    return isinstance(source, Registered) and families.is_tested(source.spec)
+    return isinstance(source, RegisteredEnv) and tested_ids.is_tested(source.spec)
 
 
 def is_known(source: Source) -> bool:
     """The same, or whether it is EnvPool's."""
-    return is_tested(source) or isinstance(source, Pooled)
+    return is_tested(source) or isinstance(source, EnvPoolSource)
 
 
 @dataclass(frozen=True)
@@ -50,19 +50,19 @@ class Task:
         kind: What it can do.
         slots: The size of a vector, if that is fixed, or the lanes of a JAX device.
         is_seedable: False for a vector whose slots cannot be given their own seeds.
-        habits: What the probes have seen of it.
+        findings: What the probes have seen of it.
     """
 
     source: Source
-    wrappers: tuple[Reference, ...]
+    wrappers: tuple[CodeReference, ...]
     lifetime: Lifetime
     perturb: Perturb
     registrations: Registrations | None = None
     shared: frozenset[str] = frozenset()
-    kind: Kind = field(default_factory=SingleKind)
+    kind: EnvKind = field(default_factory=SingleKind)
     slots: int | None = None
     is_seedable: bool = True
-    habits: Habits = field(default_factory=Habits)
+    findings: ProbeFindings = field(default_factory=ProbeFindings)
 
     def load(self) -> None:
         """Imports the code, so that the first episode is not charged for it."""
@@ -87,8 +87,8 @@ class Task:
         for wrapper in self.wrappers:
             with keys_put_back(wrapper.get(), *(wrapper.kwargs or {}).values()):
                 env = modernized(wrapper(kind_of(env).for_wrappers(env)))
-        if self.habits.spaces:
-            env = Settled(env, self.habits.spaces)
+        if self.findings.spaces:
+            env = DeclareSpaces(env, self.findings.spaces)
         return perturbed(env, self.perturb)
 
     def close(self, env: Env) -> None:
@@ -99,9 +99,12 @@ class Task:
 
     def on_instance(self, env: Env) -> "Task":
         """Returns a task whose every episode is played on an instance that `make` has returned."""
-        source, habits = Borrowed(env, self.source.name, {}), replace(self.habits, spaces=None)
+        source, findings = (
+            GivenInstance(env, self.source.name, {}),
+            replace(self.findings, spaces=None),
+        )
         task = replace(self, source=source, lifetime="borrowed", registrations=None)
-        task = replace(task, habits=replace(habits, starts_in_turn=False))
+        task = replace(task, findings=replace(findings, starts_in_turn=False))
         return task if self.kind.has_slots else replace(task, wrappers=(), perturb=Perturb())
 
     @property
@@ -113,13 +116,13 @@ class Task:
     def runs_alone(self) -> bool:
         """Whether a worker can have only one of its episodes alive at a time."""
         if self.kind.has_slots:
-            return self.habits.starts_in_turn
-        return self.is_borrowed or self.habits.wants_one_instance
+            return self.findings.starts_in_turn
+        return self.is_borrowed or self.findings.wants_one_instance
 
     @property
     def is_one_simulator(self) -> bool:
         """Whether it is a batched simulator of which a process can hold only one, as Isaac Lab."""
-        return self.kind.has_slots and self.habits.is_exclusive
+        return self.kind.has_slots and self.findings.is_exclusive
 
     @property
     def can_be_remade(self) -> bool:
@@ -139,18 +142,18 @@ class Task:
     @property
     def origin(self) -> tuple[str, ...]:
         """Where the user's code in it comes from."""
-        factory = [self.source.code] if isinstance(self.source, Factory) else []
+        factory = [self.source.code] if isinstance(self.source, EnvFactory) else []
         return tuple(map(str, [*factory, *self.wrappers]))
 
     @property
     def reproducibility(self) -> Reproducibility:
         """What is known about whether its episodes repeat."""
-        if isinstance(self.source, Registered) and families.is_unseeded(self.source.spec):
+        if isinstance(self.source, RegisteredEnv) and tested_ids.is_unseeded(self.source.spec):
             return "not reproducible"
-        if not self.is_seedable or self.habits.is_unseeded:
+        if not self.is_seedable or self.findings.is_unseeded:
             return "not reproducible"
-        is_named = isinstance(self.source, Compiled) and isinstance(self.source.given, str)
-        if is_named or (isinstance(self.source, Pooled) and not self.wrappers):
+        is_named = isinstance(self.source, CompiledEnvSource) and isinstance(self.source.given, str)
+        if is_named or (isinstance(self.source, EnvPoolSource) and not self.wrappers):
             return "reproducible"
         if self.is_stock and self.lifetime == "reused":
             return "not reproducible"  # It would be "clean" if it could be reused.

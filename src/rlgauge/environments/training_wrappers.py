@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Env
-from rlgauge.core.records import RunWarning
+from rlgauge.core.interfaces.protocols import Env
 from rlgauge.core.text import listing
 from rlgauge.environments.inspection import all_layers, remote_kinds
 from rlgauge.environments.vectors import ale

@@ -4,9 +4,9 @@ from collections.abc import Generator
 from contextlib import ExitStack
 from typing import Any
 
-from rlgauge.core.global_state import one_thread
-from rlgauge.executors.protocol import Ended, Job, Message
-from rlgauge.executors.workspace import Workspace
+from rlgauge.core.randomness.global_state import one_thread
+from rlgauge.executors.protocol import Job, JobEnded, JobMessage
+from rlgauge.executors.worker_cache import WorkerCache
 
 
 class InProcessExecutor:
@@ -15,31 +15,31 @@ class InProcessExecutor:
     slots = 1
 
     def __init__(self) -> None:
-        self._workspace = Workspace()
+        self._cache = WorkerCache()
         self._running: tuple[int, Generator[Any, None, None]] | None = None
         self._cleanup = ExitStack()
         self._cleanup.enter_context(one_thread())
-        self._cleanup.callback(self._workspace.close)
+        self._cleanup.callback(self._cache.close)
 
     def submit(self, ticket: int, job: Job) -> None:
         """Takes the job, which starts at the next poll."""
 
         def values() -> Generator[Any, None, None]:
-            yield from job(self._workspace)
+            yield from job(self._cache)
 
         self._running = ticket, values()
 
-    def poll(self) -> list[Message | Ended]:
+    def poll(self) -> list[JobMessage | JobEnded]:
         """Runs the job until it yields or ends."""
         if self._running is None:
             return []
         ticket, values = self._running
         try:
-            return [Message(ticket, next(values))]
+            return [JobMessage(ticket, next(values))]
         except StopIteration:
-            ended = Ended(ticket)
+            ended = JobEnded(ticket)
         except Exception as error:
-            ended = Ended(ticket, "raised", error=error)
+            ended = JobEnded(ticket, "raised", error=error)
         self._running = None
         return [ended]
 

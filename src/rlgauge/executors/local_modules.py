@@ -10,14 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlgauge.core.references import is_installed
+from rlgauge.core.identity.code_references import is_installed
 
 #: Modules that were not imported yet are only a guess, so they are held to a budget.
 _MAX_GUESSED_BYTES = 8 * 2**20
 
 
 @dataclass(frozen=True)
-class _Source:
+class _ModuleText:
     path: str
     content: bytes
 
@@ -26,7 +26,7 @@ class LocalModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """The text of every module here that no package manager installed, and an importer for it."""
 
     def __init__(self) -> None:
-        self._sources: dict[str, _Source] = {}
+        self._sources: dict[str, _ModuleText] = {}
         self._packages: set[str] = set()
         folders: dict[Path, str] = {}
         for name, module in list(sys.modules.items()):
@@ -51,7 +51,7 @@ class LocalModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             # A file such as json.py may lie about without being what `import json` finds.
             if is_guess and getattr(importlib.util.find_spec(name), "origin", None) != str(path):
                 return 0
-            source = self._sources.setdefault(name, _Source(str(path), path.read_bytes()))
+            source = self._sources.setdefault(name, _ModuleText(str(path), path.read_bytes()))
             parts = name.split(".")
             ends = range(1, len(parts) + (path.name == "__init__.py"))
             self._packages.update(".".join(parts[:end]) for end in ends)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rlgauge.core.errors import EpisodeError
-from rlgauge.executors.protocol import Executor, Job, Message
+from rlgauge.executors.protocol import Executor, Job, JobMessage
 
 
 def results_in_order(executor: Executor, jobs: Iterable[Job], first_ticket: int) -> Iterator[Any]:
@@ -29,7 +29,7 @@ def results_in_order(executor: Executor, jobs: Iterable[Job], first_ticket: int)
         if not running and not done:
             return
         for event in executor.poll() if running else ():
-            if isinstance(event, Message):
+            if isinstance(event, JobMessage):
                 done[event.ticket] = event.value
             elif event.error:
                 raise event.error

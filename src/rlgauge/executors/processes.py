@@ -22,7 +22,7 @@ from typing_extensions import Self
 
 from rlgauge.core.startup import WORKER_VARIABLES
 from rlgauge.executors.forking import prepared_to_fork, serve_as_copy
-from rlgauge.executors.protocol import POLL_INTERVAL, STARTUP_ALLOWANCE, Ended, Job, Message
+from rlgauge.executors.protocol import POLL_INTERVAL, STARTUP_ALLOWANCE, Job, JobEnded, JobMessage
 from rlgauge.executors.worker import kill_family, pickled, serve
 
 _SECONDS_TO_EXIT = 5.0
@@ -110,13 +110,13 @@ class ProcessExecutor:
         with suppress(ConnectionError):  # The next poll reports its death.
             worker.connection.send((ticket, content, sys.path))
 
-    def poll(self) -> list[Message | Ended]:
+    def poll(self) -> list[JobMessage | JobEnded]:
         """Waits briefly for news from any worker."""
         busy = [worker for worker in self._workers if worker.ticket is not None]
         wait([worker.connection for worker in busy], POLL_INTERVAL)
         return [event for worker in busy for event in self._hear(worker)]
 
-    def _hear(self, worker: _Worker) -> Iterator[Message | Ended]:
+    def _hear(self, worker: _Worker) -> Iterator[JobMessage | JobEnded]:
         ticket = worker.ticket
         assert ticket is not None
         # Judged before reading, so that nothing is missed that came in time or before the death.
@@ -126,7 +126,7 @@ class ProcessExecutor:
                 event = worker.connection.recv()
                 late, worker.deadline = False, monotonic() + self._silence
                 yield event
-                if isinstance(event, Ended):
+                if isinstance(event, JobEnded):
                     worker.ticket = None
                     return
                 if alive:
@@ -134,10 +134,10 @@ class ProcessExecutor:
         except (EOFError, OSError):
             alive = False
         if not alive:
-            yield Ended(ticket, "crashed", _cause(self._retire(worker, grace=1.0)))
+            yield JobEnded(ticket, "crashed", _cause(self._retire(worker, grace=1.0)))
         elif late:
             self._retire(worker)
-            yield Ended(ticket, "hung")
+            yield JobEnded(ticket, "hung")
 
     def cancel(self, ticket: int) -> None:
         """Kills the job's worker."""

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from rlgauge.executors.workspace import Workspace
+from rlgauge.executors.worker_cache import WorkerCache
 
 #: Every value that a job yields reaches the driver, and shows that the job is alive.
-Job = Callable[[Workspace], Iterator[Any]]
+Job = Callable[[WorkerCache], Iterator[Any]]
 
 #: A job may take this many seconds to yield its first value, however short the silence allowed
 #: after it: a worker has to start and to import the user's code.
@@ -17,7 +17,7 @@ POLL_INTERVAL = 0.1
 
 
 @dataclass(frozen=True)
-class Message:
+class JobMessage:
     """A value that a job yielded."""
 
     ticket: int
@@ -25,7 +25,7 @@ class Message:
 
 
 @dataclass(frozen=True)
-class Ended:
+class JobEnded:
     """The last that is heard of a job.
 
     Attributes:
@@ -50,7 +50,7 @@ class Executor(Protocol):
     def submit(self, ticket: int, job: Job) -> None:
         """Starts a job. Fewer than `slots` must be running."""
 
-    def poll(self) -> list[Message | Ended]:
+    def poll(self) -> list[JobMessage | JobEnded]:
         """Returns what has happened since the last call, in order for each job."""
 
     def cancel(self, ticket: int) -> None:

@@ -15,13 +15,13 @@ from typing import Any
 import ray
 
 from rlgauge.core.errors import InputError, describe
-from rlgauge.core.global_state import one_thread
+from rlgauge.core.randomness.global_state import one_thread
 from rlgauge.core.startup import ONE_THREAD
 from rlgauge.core.version import __version__
 from rlgauge.executors.local_modules import LocalModules
-from rlgauge.executors.protocol import POLL_INTERVAL, STARTUP_ALLOWANCE, Ended, Job, Message
+from rlgauge.executors.protocol import POLL_INTERVAL, STARTUP_ALLOWANCE, Job, JobEnded, JobMessage
 from rlgauge.executors.worker import pickled, run_job
-from rlgauge.executors.workspace import Workspace
+from rlgauge.executors.worker_cache import WorkerCache
 
 #: Requests for a job's next value that are under way, so that a worker never waits for the driver.
 _CALLS_AHEAD = 2
@@ -29,7 +29,7 @@ _SECONDS_TO_EXIT = 5.0
 _SAME_INSTALL = "Every node needs the same rlgauge and environment packages as this machine."
 
 
-class _Runner:
+class _WorkerActor:
     """The actor. It works only while it is asked for a value, which bounds what can pile up."""
 
     def set_up(self) -> str:
@@ -37,19 +37,19 @@ class _Runner:
         self._modules: Any = None
         self._cleanup = ExitStack()
         self._cleanup.enter_context(one_thread())
-        self._workspace = Workspace()
-        self._cleanup.callback(self._workspace.close)
+        self._cache = WorkerCache()
+        self._cleanup.callback(self._cache.close)
         return __version__
 
-    def begin(self, ticket: int, job: bytes, modules: list[Any]) -> Message | Ended | None:
+    def begin(self, ticket: int, job: bytes, modules: list[Any]) -> JobMessage | JobEnded | None:
         """Starts a job. The reference to the modules is in a list, or Ray would fetch it."""
         if modules != self._modules:
             ray.get(modules[0]).install()
             self._modules = modules
-        self._events = run_job(ticket, job, self._workspace)
+        self._events = run_job(ticket, job, self._cache)
         return self.advance()
 
-    def advance(self) -> Message | Ended | None:
+    def advance(self) -> JobMessage | JobEnded | None:
         return next(self._events, None)
 
     def finish(self) -> None:
@@ -57,7 +57,7 @@ class _Runner:
 
 
 @dataclass(eq=False)
-class _Worker:
+class _RayWorker:
     actor: Any
     calls: deque[Any] = field(default_factory=deque)
     is_up: bool = False
@@ -86,9 +86,9 @@ class RayExecutor:
         gpus: float = 0.0,
     ) -> None:
         self._silence = silence or float("inf")
-        self._workers: list[_Worker] = []
+        self._workers: list[_RayWorker] = []
         self._waiting: dict[int, bytes] = {}
-        self._actor_class = ray.remote(num_cpus=cpus, num_gpus=gpus, max_restarts=0)(_Runner)
+        self._actor_class = ray.remote(num_cpus=cpus, num_gpus=gpus, max_restarts=0)(_WorkerActor)
         self._is_own_connection = _connect(address)
         self.slots = workers or _capacity(cpus, gpus)
         self._needs = f"{cpus:g} CPUs and {gpus:g} GPUs"
@@ -109,7 +109,7 @@ class RayExecutor:
             self._modules, self._imported = [ray.put(LocalModules())], len(sys.modules)
         self._dispatch()
 
-    def poll(self) -> list[Message | Ended]:
+    def poll(self) -> list[JobMessage | JobEnded]:
         """Waits briefly for news from any worker."""
         self._dispatch()
         now = monotonic()  # Before looking, so that nothing is missed that came in time.
@@ -118,12 +118,12 @@ class RayExecutor:
             return []
         ray.wait(firsts, timeout=POLL_INTERVAL)
         ready = set(ray.wait(firsts, num_returns=len(firsts), timeout=0)[0])
-        events: list[Message | Ended] = []
+        events: list[JobMessage | JobEnded] = []
         for worker in list(self._workers):
             if worker.calls and worker.calls[0] in ready:
                 events += self._hear(worker)
             elif worker.ticket is not None and now > worker.deadline:
-                events.append(Ended(worker.ticket, "hung"))
+                events.append(JobEnded(worker.ticket, "hung"))
                 self._retire(worker)
         return events
 
@@ -131,7 +131,7 @@ class RayExecutor:
         busy = sum(worker.ticket is not None for worker in self._workers)
         while len(self._workers) < min(self.slots, busy + len(self._waiting)):
             actor = self._actor_class.remote()
-            self._workers.append(_Worker(actor, deque([actor.set_up.remote()])))
+            self._workers.append(_RayWorker(actor, deque([actor.set_up.remote()])))
         for worker in self._workers:
             if self._waiting and worker.is_up and worker.ticket is None:
                 worker.ticket = ticket = next(iter(self._waiting))
@@ -146,13 +146,13 @@ class RayExecutor:
                 f"{STARTUP_ALLOWANCE:.0f} s. Free or add nodes, and repeat the command."
             )
 
-    def _hear(self, worker: _Worker) -> Iterator[Message | Ended]:
+    def _hear(self, worker: _RayWorker) -> Iterator[JobMessage | JobEnded]:
         try:
             answer = ray.get(worker.calls.popleft())
         except ray.exceptions.RayError as error:
             self._retire(worker)
             if worker.ticket is not None:
-                yield Ended(worker.ticket, "crashed", "its process or its node was lost")
+                yield JobEnded(worker.ticket, "crashed", "its process or its node was lost")
             elif _is_set_up_fault(error):
                 last_line = str(error).strip().splitlines()[-1]
                 raise InputError(
@@ -168,7 +168,7 @@ class RayExecutor:
             return
         yield answer
         worker.deadline = monotonic() + self._silence
-        if isinstance(answer, Ended):
+        if isinstance(answer, JobEnded):
             worker.ticket, worker.calls = None, deque()
             return
         while len(worker.calls) < _CALLS_AHEAD:
@@ -194,7 +194,7 @@ class RayExecutor:
                 self._is_own_connection = False
                 ray.shutdown()
 
-    def _retire(self, worker: _Worker) -> None:
+    def _retire(self, worker: _RayWorker) -> None:
         self._workers.remove(worker)
         with suppress(ray.exceptions.RayError):
             ray.kill(worker.actor)

@@ -20,8 +20,8 @@ from rlgauge.core.errors import Error, add_note
 from rlgauge.core.startup import preload
 from rlgauge.core.text import flush_c_streams
 from rlgauge.executors.framework_settings import FrameworkSettings
-from rlgauge.executors.protocol import Ended, Job, Message
-from rlgauge.executors.workspace import Workspace
+from rlgauge.executors.protocol import Job, JobEnded, JobMessage
+from rlgauge.executors.worker_cache import WorkerCache
 
 _WATCH_INTERVAL = 0.2
 _PR_SET_PDEATHSIG = 1
@@ -32,11 +32,11 @@ def serve(connection: Connection, parent: int, modules: Sequence[str]) -> None:
     _detach(connection)
     threading.Thread(target=_end_with_parent, args=(parent,), daemon=True).start()
     preload(*modules)
-    with closing(Workspace()) as workspace, suppress(EOFError, ConnectionError):
+    with closing(WorkerCache()) as cache, suppress(EOFError, ConnectionError):
         while True:
             ticket, job, path = connection.recv()
             sys.path += [folder for folder in path if folder not in sys.path]  # It may have grown.
-            for event in run_job(ticket, job, workspace):
+            for event in run_job(ticket, job, cache):
                 connection.send(event)
     # The driver is waiting, and taking the interpreter apart would take longer than a small job.
     atexit._run_exitfuncs()
@@ -50,18 +50,18 @@ def pickled(job: Job) -> bytes:
     return cloudpickle.dumps((FrameworkSettings(), job))  # type: ignore[no-any-return]
 
 
-def run_job(ticket: int, pickled_job: bytes, workspace: Workspace) -> Iterator[Message | Ended]:
+def run_job(ticket: int, pickled_job: bytes, cache: WorkerCache) -> Iterator[JobMessage | JobEnded]:
     """Runs a job away from the driver, turning all that happens into events that can be sent."""
     try:
-        for value in pickle.loads(pickled_job)[1](workspace):
-            yield Message(ticket, value)
+        for value in pickle.loads(pickled_job)[1](cache):
+            yield JobMessage(ticket, value)
     except Exception as error:
         # Only our own errors are sure to unpickle.
         portable = error if isinstance(error, Error) else RuntimeError(repr(error))
         add_note(portable, f"In a worker:\n{traceback.format_exc()}")
-        yield Ended(ticket, "raised", error=portable)
+        yield JobEnded(ticket, "raised", error=portable)
     else:
-        yield Ended(ticket)
+        yield JobEnded(ticket)
 
 
 def _detach(connection: Connection) -> None:

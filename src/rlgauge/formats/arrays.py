@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from rlgauge.core.protocols import Space
+from rlgauge.core.interfaces.protocols import Space
 from rlgauge.formats.files import (
     MAX_ARCHIVE_BYTES,
     MAX_DEPTH,
@@ -21,7 +21,7 @@ from rlgauge.formats.files import (
     reading,
     too_deep,
 )
-from rlgauge.formats.pickles import Call, attributes_of, mapping_of, read_pickle
+from rlgauge.formats.pickles import PickledCall, attributes_of, mapping_of, read_pickle
 
 #: The most numbers in a space, and the most spaces nested in one.
 MAX_SPACE_SIZE = 2**26
@@ -48,7 +48,7 @@ def is_data_name(path: str) -> bool:
 def array_of(value: Any) -> NDArray[Any]:
     """Rebuilds a pickled numeric array or scalar. Plain numbers and lists of them pass too."""
     try:
-        if not isinstance(value, Call):
+        if not isinstance(value, PickledCall):
             items = value if isinstance(value, list | tuple) else [value]
             if not all(isinstance(item, int | float) for item in items):
                 raise TypeError
@@ -88,7 +88,7 @@ def shape_of(value: Any) -> tuple[int, ...]:
 
 
 def _bytes_of(data: Any) -> bytes | bytearray:
-    if isinstance(data, Call) and data.name == "_codecs.encode":  # Bytes before protocol 3.
+    if isinstance(data, PickledCall) and data.name == "_codecs.encode":  # Bytes before protocol 3.
         data = data.args[0]
     if isinstance(data, str):
         return data.encode("latin1")
@@ -98,7 +98,7 @@ def _bytes_of(data: Any) -> bytes | bytearray:
 
 
 def _dtype_of(value: Any) -> np.dtype[Any]:
-    if not (isinstance(value, Call) and value.name == "numpy.dtype"):
+    if not (isinstance(value, PickledCall) and value.name == "numpy.dtype"):
         raise TypeError
     if not re.fullmatch(r"b1|[iu][1248]|f[248]", value.args[0]):
         raise TypeError
@@ -121,7 +121,7 @@ def _space_of(record: Any, depth: int, budget: Iterator[int]) -> Space:
         raise too_deep()
     if next(budget, None) is None:
         raise FormatError(f"a space has more parts than the limit of {MAX_SUBSPACES:,}")
-    if not isinstance(record, Call):
+    if not isinstance(record, PickledCall):
         raise TypeError
     fields = attributes_of(record)
     kind = record.name.rpartition(".")[2]

@@ -1,8 +1,8 @@
 """The one pickle reader. It imports nothing and calls nothing.
 
 A pickle is a program for a stack machine. This machine builds only numbers, strings and
-containers. Where the program asks for a name it gets a `Name`, and where it asks for a call it
-gets a `Call` that records the request. Readers then pick out the records that they understand.
+containers. Where the program asks for a name it gets a `PickledName`, and where it asks for a call it
+gets a `PickledCall` that records the request. Readers then pick out the records that they understand.
 """
 
 import io
@@ -27,14 +27,14 @@ _LITERALS = frozenset(
 
 
 @dataclass(frozen=True)
-class Name:
+class PickledName:
     """A class or function that the pickle asked for, such as "numpy.dtype"."""
 
     path: str
 
 
 @dataclass(eq=False, repr=False)
-class Call:
+class PickledCall:
     """An object that the pickle asked to have made.
 
     Attributes:
@@ -80,14 +80,14 @@ def read_pickle(content: bytes | io.BytesIO, allowed: Callable[[str], bool] | No
 
 def mapping_of(value: Any) -> dict[Any, Any] | None:
     """Returns the content of a dict or a pickled OrderedDict, and None for anything else."""
-    if isinstance(value, Call) and value.name == "collections.OrderedDict":
+    if isinstance(value, PickledCall) and value.name == "collections.OrderedDict":
         return value.items
     return value if isinstance(value, dict) else None
 
 
 def attributes_of(value: Any) -> dict[Any, Any]:
     """Returns the attributes of a pickled object, and none for anything else."""
-    return value.state if isinstance(value, Call) and isinstance(value.state, dict) else {}
+    return value.state if isinstance(value, PickledCall) and isinstance(value.state, dict) else {}
 
 
 class _Machine:
@@ -134,7 +134,7 @@ class _Machine:
                 stack.append(self._nest(tuple(items) if opcode == "TUPLE" else items, items))
             case "APPEND" | "APPENDS" | "ADDITEMS":
                 items = self._pop(1) if opcode == "APPEND" else self._pop_marked()
-                if not isinstance(stack[-1], Call):  # No reader needs a deque's content.
+                if not isinstance(stack[-1], PickledCall):  # No reader needs a deque's content.
                     self._nest(stack[-1], items).extend(items)
             case "DICT" | "SETITEM" | "SETITEMS":
                 items = self._pop(2) if opcode == "SETITEM" else self._pop_marked()
@@ -142,7 +142,7 @@ class _Machine:
                     stack.append({})
                 target = self._nest(stack[-1], items)
                 pairs = zip(map(_key, items[::2]), items[1::2], strict=True)
-                (target.items if isinstance(target, Call) else target).update(pairs)
+                (target.items if isinstance(target, PickledCall) else target).update(pairs)
             case "GLOBAL":
                 stack.append(self._name(*argument.split(" ", 1)))
             case "STACK_GLOBAL":
@@ -178,21 +178,21 @@ class _Machine:
             depths[id(container)] = (below + 1, container)
         return container
 
-    def _name(self, module: Any, name: Any) -> Name:
+    def _name(self, module: Any, name: Any) -> PickledName:
         if not (isinstance(module, str) and isinstance(name, str)):
             raise TypeError
         path = f"{shorten(module)}.{shorten(name)}"
         if self._allowed and not self._allowed(path):
             raise FormatError(f"it asks to run {path}, where only data belongs (nothing was run)")
-        return Name(path)
+        return PickledName(path)
 
     def _call(self, function: Any, args: Any) -> None:
         if not isinstance(args, tuple):
             raise TypeError
-        name = function.path if isinstance(function, Name) else ""
+        name = function.path if isinstance(function, PickledName) else ""
         if name in ("copyreg._reconstructor", "copy_reg._reconstructor"):  # Protocols 0 and 1.
             name, args = args[0].path, ()
-        self.stack.append(self._nest(Call(name, args), [args]))
+        self.stack.append(self._nest(PickledCall(name, args), [args]))
 
 
 def _key(key: Any) -> Any:

@@ -19,8 +19,8 @@ from rlgauge.formats.arrays import is_data_name, shape_of
 from rlgauge.formats.files import MAX_ARCHIVE_BYTES, MAX_DEPTH, MIB, Archive, FormatError, too_deep
 from rlgauge.formats.pickles import (
     MAX_INSTRUCTIONS,
-    Call,
     Persistent,
+    PickledCall,
     attributes_of,
     mapping_of,
     read_pickle,
@@ -76,7 +76,7 @@ def read_outline(content: bytes) -> Any:
 
 def is_tensor(record: Any) -> bool:
     """Whether a passive record stands for a tensor."""
-    return isinstance(record, Call) and record.name.startswith("torch._utils._rebuild_")
+    return isinstance(record, PickledCall) and record.name.startswith("torch._utils._rebuild_")
 
 
 def _read(content: bytes, allowed: Callable[[str], bool] | None) -> Any:
@@ -84,7 +84,7 @@ def _read(content: bytes, allowed: Callable[[str], bool] | None) -> Any:
         record, buffer_of = (_open_zip if content[:2] == b"PK" else _open_legacy)(content, allowed)
         arrays: list[NDArray[Any]] = []
 
-        def array(tensor: Call) -> NDArray[Any]:
+        def array(tensor: PickledCall) -> NDArray[Any]:
             arrays.append(_array(tensor, buffer_of))
             return arrays[-1]
 
@@ -104,7 +104,7 @@ def _allowed(path: str) -> bool:
 
 
 def _with_tensors(
-    record: Any, convert: Callable[[Call], Any], visits: Iterator[int], depth: int = 0
+    record: Any, convert: Callable[[PickledCall], Any], visits: Iterator[int], depth: int = 0
 ) -> Any:
     """Copies a record with each tensor converted. A pickle's containers may repeat or loop."""
     if next(visits) > MAX_INSTRUCTIONS or depth > MAX_DEPTH:
@@ -117,12 +117,12 @@ def _with_tensors(
         return convert(record.args[0] if "_rebuild_parameter" in record.name else record)
     if (items := mapping_of(record)) is not None:
         return {key: below(value) for key, value in items.items()}
-    if isinstance(record, Call) and attributes_of(record):
-        return Call(record.name, record.args, below(record.state))
+    if isinstance(record, PickledCall) and attributes_of(record):
+        return PickledCall(record.name, record.args, below(record.state))
     return list(map(below, record)) if isinstance(record, list | tuple) else record
 
 
-def _storage(tensor: Call) -> tuple[str, np.dtype[Any]]:
+def _storage(tensor: PickledCall) -> tuple[str, np.dtype[Any]]:
     """Returns the key and the type of a tensor's storage."""
     storage = tensor.args[0]
     if not (tensor.name.endswith("_rebuild_tensor_v2") and isinstance(storage, Persistent)):
@@ -160,7 +160,7 @@ def _open_legacy(content: bytes, allowed: Any) -> tuple[Any, Callable[[str], byt
     return record, buffers.__getitem__
 
 
-def _array(tensor: Call, buffer_of: Callable[[str], bytes]) -> NDArray[Any]:
+def _array(tensor: PickledCall, buffer_of: Callable[[str], bytes]) -> NDArray[Any]:
     key, dtype = _storage(tensor)
     buffer = buffer_of(key)
     (offset,), shape, strides = map(shape_of, [tensor.args[1:2], *tensor.args[2:4]])

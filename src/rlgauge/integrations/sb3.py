@@ -50,7 +50,7 @@ class TrackerCallback(BaseCallback):  # type: ignore[misc]
         if self._due <= self.num_timesteps < self.model._total_timesteps:
             self._due = (self.num_timesteps // self._every + 1) * self._every
             self._submit()
-        if self._logged < len(self.tracker._chronicle.evaluations):
+        if self._logged < len(self.tracker._evaluation_history.evaluations):
             self._log()
         return not self.tracker.should_stop
 
@@ -72,7 +72,7 @@ class TrackerCallback(BaseCallback):  # type: ignore[misc]
             excluded: dict[str, tuple[str, ...]] = dict.fromkeys(values, ("",))
             values["time/total_timesteps"] = evaluation.step
             excluded["time/total_timesteps"] = ("tensorboard",)
-            with self.tracker._chronicle.reporting("Writing to SB3's logger"):
+            with self.tracker._evaluation_history.reporting("Writing to SB3's logger"):
                 for output in self.logger.output_formats:
                     output.write(dict(values), excluded, evaluation.step)
 

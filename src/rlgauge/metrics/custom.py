@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rlgauge.core.protocols import Metric, Step, Trajectory
-from rlgauge.core.references import Reference
+from rlgauge.core.identity.code_references import CodeReference
+from rlgauge.core.interfaces.protocols import Metric, Step, Trajectory
 from rlgauge.metrics.info import number
 
 
@@ -14,7 +14,7 @@ class CustomMetric:
     """A metric of the user's under its name."""
 
     name: str
-    code: Reference
+    code: CodeReference
 
     def start(self) -> Metric:
         """Returns the fold for one episode."""

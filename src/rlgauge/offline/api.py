@@ -4,9 +4,9 @@ from contextlib import closing
 from typing import Any
 
 from rlgauge.core.errors import InputError, suggest
-from rlgauge.core.global_state import one_thread, sole_use_of_globals
 from rlgauge.core.paths import user_path
-from rlgauge.offline import stored
+from rlgauge.core.randomness.global_state import one_thread, sole_use_of_globals
+from rlgauge.offline import stored_estimates
 from rlgauge.offline.estimation import Estimation
 from rlgauge.offline.logs.columns import NAMES
 from rlgauge.offline.logs.log import Log
@@ -33,7 +33,7 @@ def estimate(log: Any, policy: Any, **options: Any) -> OfflineResults:
     with sole_use_of_globals(), one_thread(), closing(open_log(log, suite)) as read:
         results = Estimation(read, suite).run()
     if suite.out:
-        stored.append(user_path(suite.out), stored.Stored(results))
+        stored_estimates.append(user_path(suite.out), stored_estimates.StoredEstimates(results))
     return results
 
 

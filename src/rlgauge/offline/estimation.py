@@ -8,34 +8,34 @@ from typing import Any
 
 import numpy as np
 
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError
-from rlgauge.core.identity import Identifier
+from rlgauge.core.identity.code_references import is_reference, reference
+from rlgauge.core.identity.hashing import IdentityHasher
+from rlgauge.core.interfaces.protocols import Space, Spaces
 from rlgauge.core.paths import user_path
-from rlgauge.core.protocols import Space, Spaces
-from rlgauge.core.records import RunWarning
-from rlgauge.core.references import is_reference, reference
 from rlgauge.core.text import listing
 from rlgauge.formats.arrays import read_npy
-from rlgauge.offline import conclusions
-from rlgauge.offline.behaviour import estimate_behaviour
-from rlgauge.offline.caveats import caveats_of
-from rlgauge.offline.jobs import Scoring, Subject, asked
+from rlgauge.offline.estimators.behaviour_policy import estimate_behaviour
+from rlgauge.offline.estimators.losses import BUILT_IN, LossSpec
+from rlgauge.offline.estimators.q_functions import Estimand
+from rlgauge.offline.estimators.weighted_sums import Resampling
 from rlgauge.offline.logs.log import Log
-from rlgauge.offline.losses import BUILT_IN, LossSpec
+from rlgauge.offline.logs.spaces import LogEnvironment, first_outside, in_spaces
+from rlgauge.offline.passes.log_passes import ROBUST, WEIGHTED, LogPasses, PolicyEstimates, can_fit
+from rlgauge.offline.passes.shard_jobs import ShardSummer, TargetPolicy, asked
+from rlgauge.offline.reliability import estimates_and_ranking
+from rlgauge.offline.reliability.log_caveats import caveats_of
 from rlgauge.offline.results import LogSummary, Loss, OfflineResults
-from rlgauge.offline.spaces import Setting, first_outside, in_spaces
-from rlgauge.offline.study import ROBUST, WEIGHTED, Findings, Study, can_fit
-from rlgauge.offline.sums import Resampling
-from rlgauge.offline.values import Target
 from rlgauge.policies.running.agents import BareAgent
 from rlgauge.policies.running.choosing import choice_sizes
-from rlgauge.policies.running.held import Held
-from rlgauge.policies.running.likelihood import Judge, Opinion
 from rlgauge.policies.running.log_adapter import LogAdapter
+from rlgauge.policies.running.log_probs import ActionLogProbs, LogProbEvaluator
+from rlgauge.policies.running.user_object import UserObject
 from rlgauge.policies.sources import find_policies
-from rlgauge.runner.names import distinct_names
-from rlgauge.runner.placement import executor_for
-from rlgauge.runner.policy_plans import (
+from rlgauge.runner.execution.workers import executor_for
+from rlgauge.runner.planning.names import distinct_names
+from rlgauge.runner.planning.policies import (
     PolicyPlan,
     plan_policy,
     require_clear_preprocessing,
@@ -50,7 +50,7 @@ _USUAL_CELLS, _MOST_CELLS, _LEAST_RESAMPLES = 2_000_000, 20_000_000, 200
 
 
 def _plans(specs: list[PolicySpec], suite: OfflineSuite) -> dict[str, PolicyPlan]:
-    identifier = Identifier()
+    identifier = IdentityHasher()
     found = [match for spec in specs for match in find_policies(spec, suite)]
     plans = [plan_policy(spec, name, (), suite, identifier) for spec, name in found]
     require_clear_preprocessing(plans)
@@ -74,9 +74,11 @@ class Estimation:
             *unused_options(plans.values()),
             *(w for plan in plans.values() for w in plan.record.warnings),
         ]
-        setting = Setting.of(log, suite.env, suite.env_kwargs)
+        setting = LogEnvironment.of(log, suite.env, suite.env_kwargs)
         self._setting = replace(setting, action=setting.action or action_space)
-        self._subjects = {name: self._subject(name, plan) for name, plan in plans.items()}
+        self._target_policies = {
+            name: self._target_policy(name, plan) for name, plan in plans.items()
+        }
         self._source = "logged" if "log_prob" in log.roles else None
         self._behaviour = self._find_behaviour()
         horizon = (
@@ -94,7 +96,7 @@ class Estimation:
         self._caveats = caveats_of(log, horizon, self._source, suite.past_truncation)
         self._warnings += self._caveats.warnings
         gamma = 1.0 if suite.gamma is None else suite.gamma
-        self._target = Target(
+        self._target = Estimand(
             gamma, None if suite.past_truncation else horizon, suite.past_truncation
         )
         most = max(_USUAL_CELLS // log.longest, min(_LEAST_RESAMPLES, _MOST_CELLS // log.longest))
@@ -104,22 +106,25 @@ class Estimation:
         """Checks every policy against the log, and then estimates them in turn."""
         suite, findings = self._suite, {}
         estimates, losses, floors = [], [], {}
-        work = {name: self._prepare(subject) for name, subject in self._subjects.items()}
+        work = {
+            name: self._prepare(target_policy)
+            for name, target_policy in self._target_policies.items()
+        }
         # Starting workers takes longer than one shard does.
         workers = 0 if suite.workers == "auto" and len(self._log) < 4 else suite.workers
         with closing(executor_for(suite.model_copy(update={"workers": workers}))) as executor:
             executor.slots = min(executor.slots, len(self._log))
-            study = Study(self._log, executor, self._behaviour)
-            for name, (methods, scoring, has_memory) in work.items():
+            passes = LogPasses(self._log, executor, self._behaviour)
+            for name, (methods, summer, has_memory) in work.items():
                 groups = (
-                    None if None in scoring.groups else {g for g in scoring.groups if g is not None}
+                    None if None in summer.groups else {g for g in summer.groups if g is not None}
                 )
-                found = study.run(
-                    self._subjects[name], methods, scoring, self._given_q(name), groups
+                found = passes.run(
+                    self._target_policies[name], methods, summer, self._given_q(name), groups
                 )
-                losses += self._losses(name, scoring, found)
+                losses += self._losses(name, summer, found)
                 if found.values:
-                    estimates += conclusions.judged(
+                    estimates += estimates_and_ranking.judged(
                         name, found, suite.confidence, has_memory, self._caveats
                     )
                     found.sums.timed.clear()
@@ -132,7 +137,7 @@ class Estimation:
         log, own = self._log, None
         if findings:
             with np.errstate(all="ignore"):
-                own = conclusions.resampled(
+                own = estimates_and_ranking.resampled(
                     next(iter(findings.values())).sums.mean("return"),
                     suite.confidence,
                     log.episodes,
@@ -143,14 +148,14 @@ class Estimation:
         }
         return OfflineResults(
             estimates,
-            conclusions.ranking(estimates, findings, floors, suite.confidence),
+            estimates_and_ranking.ranking(estimates, findings, floors, suite.confidence),
             losses,
             LogSummary(log.episodes, log.steps, log.truncated, own, self._source),
             settings | {"horizon": self._target.horizon, "resamples": self._resampling.resamples},
             list(dict.fromkeys(self._warnings)),
         )
 
-    def _subject(self, name: str, plan: PolicyPlan) -> Subject:
+    def _target_policy(self, name: str, plan: PolicyPlan) -> TargetPolicy:
         loaded = plan.loaded
         try:
             spaces = self._setting.spaces_for(loaded, self._log)
@@ -160,15 +165,17 @@ class Estimation:
                     next(iter(self._log)), spaces, bool(self._log.facts.get("module_scale"))
                 )
                 agent = agent.fit(LogAdapter(agent, spaces, limit).context(first)).agent
-            subject = Subject(name, agent, spaces, limit, loaded.options.sampled, loaded.likelihood)
-            subject.judge()
+            target_policy = TargetPolicy(
+                name, agent, spaces, limit, loaded.options.sampled, loaded.likelihood
+            )
+            target_policy.judge()
         except InputError as error:
             raise InputError(
                 f"The policy {name} does not fit the log. {error}"
             ) from error.__cause__
-        return subject
+        return target_policy
 
-    def _find_behaviour(self) -> Subject | None:
+    def _find_behaviour(self) -> TargetPolicy | None:
         suite, log = self._suite, self._log
         if suite.behaviour is None:
             return None
@@ -182,8 +189,8 @@ class Estimation:
                     "`behaviour` names several policies. Give the one that made the log."
                 )
             self._source = "given"
-            return self._subject(name, plan)
-        spaces = next(iter(self._subjects.values())).spaces
+            return self._target_policy(name, plan)
+        spaces = next(iter(self._target_policies.values())).spaces
         assert spaces.action is not None
         shards = (in_spaces(steps, spaces, bool(log.facts.get("module_scale"))) for steps in log)
         model = estimate_behaviour(log, shards, spaces.action, suite.seed)
@@ -194,32 +201,40 @@ class Estimation:
             "estimate is called reliable. Log the probabilities if you can."
         )
         self._warnings.append(RunWarning("behaviour-estimated", message))
-        return Subject("that was estimated", BareAgent(), spaces, None, True, Held(model))
+        return TargetPolicy(
+            "that was estimated", BareAgent(), spaces, None, True, UserObject(model)
+        )
 
-    def _prepare(self, subject: Subject) -> tuple[list[str], Scoring, bool]:
+    def _prepare(self, target_policy: TargetPolicy) -> tuple[list[str], ShardSummer, bool]:
         """Returns the built-in methods to run, what to sum, and whether the policy has a memory."""
-        suite, log, judge = self._suite, self._log, subject.judge()
-        self._note_outside(subject, judge)
-        action = subject.spaces.action
-        first = in_spaces(next(iter(log)), subject.spaces, bool(log.facts.get("module_scale")))
-        opinion = asked(subject, judge, first.select(np.arange(len(first.ids)) == 0), True)
-        obstacles = {method: self._obstacle(method, subject, opinion) for method in METHODS}
+        suite, log, judge = self._suite, self._log, target_policy.judge()
+        self._note_outside(target_policy, judge)
+        action = target_policy.spaces.action
+        first = in_spaces(
+            next(iter(log)), target_policy.spaces, bool(log.facts.get("module_scale"))
+        )
+        action_probs = asked(
+            target_policy, judge, first.select(np.arange(len(first.ids)) == 0), True
+        )
+        obstacles = {
+            method: self._obstacle(method, target_policy, action_probs) for method in METHODS
+        }
         named = [each for each in suite.methods if isinstance(each, str) and not is_reference(each)]
         if blocked := [method for method in named if obstacles[method]]:
             raise InputError(
-                f"{blocked[0]} cannot be used for {subject.name}: {obstacles[blocked[0]]}."
+                f"{blocked[0]} cannot be used for {target_policy.name}: {obstacles[blocked[0]]}."
             )
         methods = named if suite.methods else [m for m in METHODS if not obstacles[m]]
         if not suite.methods and (why := obstacles["dr" if suite.past_truncation else "is"]):
             if methods in ([], ["loss"]) and not log.groups:
-                raise InputError(f"Nothing can be estimated for {subject.name}: {why}.")
+                raise InputError(f"Nothing can be estimated for {target_policy.name}: {why}.")
             self._warnings.append(
                 RunWarning("methods-left-out", f"Weighted estimates are left out: {why}.")
             )
         own = {code.name: code for code in (reference(m) for m in suite.methods if m not in named)}
         weighs = not obstacles["is"] or not obstacles["dr"]
         weighs = weighs and bool(own or suite.bounds or set(methods) & {*WEIGHTED, *ROBUST})
-        self._note(subject, opinion, weighs)
+        self._note(target_policy, action_probs, weighs)
         has_floor = (
             suite.bounds and weighs and self._source != "estimated" and not suite.past_truncation
         )
@@ -228,14 +243,14 @@ class Estimation:
             groups = tuple(
                 at
                 for at, n in enumerate(log.groups)
-                if subject.name not in log.groups or n == subject.name
+                if target_policy.name not in log.groups or n == target_policy.name
             )
         loss = (
             suite.loss
             if isinstance(suite.loss, str) and suite.loss in BUILT_IN
             else reference(suite.loss)
         )
-        scoring = Scoring(
+        summer = ShardSummer(
             self._target,
             self._resampling,
             Spaces(None, action),
@@ -246,14 +261,18 @@ class Estimation:
             loss_steps=suite.loss_batches and suite.loss_batches * suite.batch_size,
             bounds=suite.bounds if has_floor else None,
         )
-        return [method for method in methods if method != "loss"], scoring, judge.has_memory
+        return [method for method in methods if method != "loss"], summer, judge.has_memory
 
-    def _obstacle(self, method: str, subject: Subject, opinion: Opinion) -> str | None:
+    def _obstacle(
+        self, method: str, target_policy: TargetPolicy, action_probs: ActionLogProbs
+    ) -> str | None:
         """Says why a method cannot be used, if it cannot."""
-        log, suite, action = self._log, self._suite, subject.spaces.action
-        is_point = not choice_sizes(action) and not (subject.sampled and opinion.is_exact)
+        log, suite, action = self._log, self._suite, target_policy.spaces.action
+        is_point = not choice_sizes(action) and not (
+            target_policy.sampled and action_probs.is_exact
+        )
         if method == "loss":
-            lacks = suite.loss == "nll" and not (subject.sampled and opinion.is_exact)
+            lacks = suite.loss == "nll" and not (target_policy.sampled and action_probs.is_exact)
             return "nll needs a distribution, so set `loss` to action_error" if lacks else None
         if log.groups:
             return (
@@ -271,7 +290,7 @@ class Estimation:
             return "one continuous action has no density to weigh by"
         if method in WEIGHTED:
             return "it cannot see past a truncation" if suite.past_truncation else None
-        if opinion.spread is None:
+        if action_probs.spread is None:
             return (
                 "it needs the policy's whole distribution, and `log_prob` alone does not give that"
             )
@@ -280,23 +299,25 @@ class Estimation:
             return f"the observations {why} for the built-in fit, so give `q`"
         return None
 
-    def _note(self, subject: Subject, opinion: Opinion, weighs: bool) -> None:
+    def _note(
+        self, target_policy: TargetPolicy, action_probs: ActionLogProbs, weighs: bool
+    ) -> None:
         if weighs and self._source == "logged" and not self._log.explores:
             message = (
                 "Every logged action had the probability 1, so the log has no exploration, and "
                 "says nothing about a policy that ever acts otherwise. Log one that samples."
             )
             self._warnings.append(RunWarning("no-exploration", message))
-        if not opinion.is_exact:
+        if not action_probs.is_exact:
             message = (
-                f"{subject.name} tells its action but no probabilities, so each is taken as 0 or "
+                f"{target_policy.name} tells its action but no probabilities, so each is taken as 0 or "
                 "1. If it draws at random, return a distribution or give it a `log_prob`."
             )
             self._warnings.append(RunWarning("no-distribution", message))
 
-    def _note_outside(self, subject: Subject, judge: Judge) -> None:
+    def _note_outside(self, target_policy: TargetPolicy, judge: LogProbEvaluator) -> None:
         """Trainers log actions as drawn, before clipping. A squashed policy has none such."""
-        if found := first_outside(self._log, subject.spaces):
+        if found := first_outside(self._log, target_policy.spaces):
             episode, error = found
             try:
                 judge(episode)
@@ -309,25 +330,27 @@ class Estimation:
     def _given_q(self, name: str) -> Any:
         given = self._suite.q
         if isinstance(given, Mapping):
-            if unknown := given.keys() - self._subjects.keys():
+            if unknown := given.keys() - self._target_policies.keys():
                 raise InputError(
                     f"`q` is for {unknown.pop()!r}, and the policies are "
-                    f"{listing(list(self._subjects))}. Use their names."
+                    f"{listing(list(self._target_policies))}. Use their names."
                 )
             given = given.get(name)
         if isinstance(given, str) and is_reference(given) and not os.path.exists(given):
             return reference(given)
         return read_npy(user_path(given)) if isinstance(given, str | os.PathLike) else given
 
-    def _losses(self, name: str, scoring: Scoring, found: Findings) -> list[Loss]:
+    def _losses(self, name: str, summer: ShardSummer, found: PolicyEstimates) -> list[Loss]:
         losses = []
-        for group in scoring.groups if scoring.loss else ():
-            assert scoring.loss
+        for group in summer.groups if summer.loss else ():
+            assert summer.loss
             with np.errstate(all="ignore"):
                 means = found.sums.mean(f"loss {group}", f"steps {group}")
-            result = conclusions.resampled(means, self._suite.confidence, self._log.episodes)
+            result = estimates_and_ranking.resampled(
+                means, self._suite.confidence, self._log.episodes
+            )
             label = None if group is None else self._log.groups[group]
             steps = round(found.sums.plain[f"steps {group}"][0])
             ends = result.mean, result.ci_low, result.ci_high
-            losses.append(Loss(name, label, scoring.loss.name, *ends, steps))
+            losses.append(Loss(name, label, summer.loss.name, *ends, steps))
         return losses

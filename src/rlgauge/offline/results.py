@@ -3,13 +3,12 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError
-from rlgauge.core.records import RunWarning
 from rlgauge.core.text import counted, listing, one_line
-from rlgauge.offline.verdicts import Verdict
-from rlgauge.results.estimates import Estimate
-from rlgauge.results.text import (
-    Grid,
+from rlgauge.offline.reliability.verdicts import Verdict
+from rlgauge.results.output.formatting import (
+    TextTable,
     aligned,
     figures,
     interval_text,
@@ -17,6 +16,7 @@ from rlgauge.results.text import (
     warning_blocks,
     wrapped,
 )
+from rlgauge.results.summaries.estimates import Estimate
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class ValueEstimate:
 
 
 @dataclass(frozen=True)
-class Standing:
+class OfflineRank:
     """A policy's place, by the estimate to go by. Without a reliable one it has no rank.
 
     Attributes:
@@ -126,7 +126,7 @@ class OfflineResults:
     """
 
     estimates: list[ValueEstimate]
-    ranking: list[Standing]
+    ranking: list[OfflineRank]
     losses: list[Loss]
     log: LogSummary
     settings: dict[str, Any]
@@ -176,7 +176,7 @@ class OfflineResults:
                 for x in self.losses
             ]
             blocks += ["The loss says how like the log a policy acts, and is not its value."]
-            blocks += [aligned(Grid(header, rows, 2 + has_groups))]
+            blocks += [aligned(TextTable(header, rows, 2 + has_groups))]
         return "\n\n".join(blocks + warning_blocks(self.warnings))
 
     def __repr__(self) -> str:
@@ -212,7 +212,7 @@ class OfflineResults:
             for (policy, verdict, reason), methods in reasons.items()
         ]
         header = ["policy", "method", "verdict", "value", interval, "effective episodes"]
-        return [aligned(Grid(header, rows, 3)), *["\n".join(lines)] * bool(lines)]
+        return [aligned(TextTable(header, rows, 3)), *["\n".join(lines)] * bool(lines)]
 
     def _ranking_blocks(self, interval: str) -> list[str]:
         ranked = [standing for standing in self.ranking if standing.rank]
@@ -228,7 +228,7 @@ class OfflineResults:
                 for s in ranked
             ]
             header = ["rank", "policy", "go by", "value", "over the log", "over the next"]
-            blocks = [aligned(Grid(header, rows, 3))]
+            blocks = [aligned(TextTable(header, rows, 3))]
             lines = ["The differences are paired. Policies that are not told apart share a rank."]
         elif ranked:
             (s,) = ranked

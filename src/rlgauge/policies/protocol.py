@@ -8,14 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
-from rlgauge.core.agents import Agent
+from rlgauge.core.data.records import Reproducibility, RunWarning
+from rlgauge.core.identity.code_references import is_reference
+from rlgauge.core.interfaces.agents import Agent
+from rlgauge.core.interfaces.protocols import Spaces
 from rlgauge.core.paths import user_path
-from rlgauge.core.protocols import Spaces
-from rlgauge.core.records import Reproducibility, RunWarning
-from rlgauge.core.references import is_reference
 from rlgauge.formats.files import MAX_ARCHIVE_BYTES, Archive, FormatError, read_bytes
 from rlgauge.policies.networks.description import Normalizer
-from rlgauge.policies.running.held import Held
+from rlgauge.policies.running.user_object import UserObject
 from rlgauge.suite.policy_options import PolicyOptions
 
 #: The options that an adapter can serve for any policy.
@@ -44,7 +44,7 @@ class Source:
     value: Any
     trust: bool = False
     label: str = ""
-    held: Held | None = None
+    held: UserObject | None = None
 
     @cached_property
     def path(self) -> Path | None:
@@ -77,7 +77,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Saved:
+class PolicyFiles:
     """A policy as files from which it loads again.
 
     Attributes:
@@ -163,8 +163,8 @@ class LoadedPolicy:
     env: TrainingEnv | None = None
     max_steps: int | None = None
     spaces: Spaces | None = None
-    likelihood: Held | None = None
-    save: Callable[[], Saved] | None = None
+    likelihood: UserObject | None = None
+    save: Callable[[], PolicyFiles] | None = None
     warnings: tuple[RunWarning, ...] = ()
 
 

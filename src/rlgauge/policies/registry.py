@@ -14,11 +14,11 @@ from typing import Any
 import cloudpickle
 
 from rlgauge.core.errors import InputError, describe
-from rlgauge.core.identity import file_hash, in_memory
-from rlgauge.core.references import Reference, reference
+from rlgauge.core.identity.code_references import CodeReference, reference
+from rlgauge.core.identity.hashing import file_hash, in_memory
 from rlgauge.policies.adapters.assembly import with_adapters
 from rlgauge.policies.protocol import LoadedPolicy, Loader, Source
-from rlgauge.policies.running.held import Held, hold
+from rlgauge.policies.running.user_object import UserObject, hold
 from rlgauge.policies.stored_options import with_stored_options
 from rlgauge.suite.policy_options import PolicyOptions
 
@@ -44,30 +44,30 @@ BUILT_IN = (
 
 
 @dataclass(frozen=True)
-class Registered:
+class RegisteredLoader:
     """A loader, its name in messages, and its code unless it is part of rlgauge."""
 
     loader: Loader
     name: str
-    code: Reference | None = None
+    code: CodeReference | None = None
 
 
-def loaders(options: PolicyOptions) -> Iterator[Registered]:
+def loaders(options: PolicyOptions) -> Iterator[RegisteredLoader]:
     """Yields every loader. Each is imported when its turn comes."""
     if options.loader is not None:
         code = reference(options.loader)
-        yield Registered(_loader_of(code, is_named=True), f"The loader {code}", code)
+        yield RegisteredLoader(_loader_of(code, is_named=True), f"The loader {code}", code)
     for entry in _entry_points():
         code = reference(f"{entry.module}:{entry.attr or 'load'}")
         loader = _loader_of(code, is_named=False) if entry.attr else entry.load()
-        yield Registered(loader, f"The installed loader {entry.name}", code)
+        yield RegisteredLoader(loader, f"The installed loader {entry.name}", code)
     yield from _built_in()
 
 
-def _built_in() -> Iterator[Registered]:
+def _built_in() -> Iterator[RegisteredLoader]:
     for name in BUILT_IN:
         module: Any = importlib.import_module(f"rlgauge.policies.loaders.{name}")
-        yield Registered(module, name)
+        yield RegisteredLoader(module, name)
 
 
 @functools.cache
@@ -75,7 +75,7 @@ def _entry_points() -> list[metadata.EntryPoint]:
     return sorted(metadata.entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name)
 
 
-def _loader_of(code: Reference, is_named: bool) -> Loader:
+def _loader_of(code: CodeReference, is_named: bool) -> Loader:
     value = code.get()
     if hasattr(value, "accepts") and hasattr(value, "load"):
         return code() if isinstance(value, type) else value  # type: ignore[no-any-return]
@@ -89,7 +89,7 @@ def _loader_of(code: Reference, is_named: bool) -> Loader:
 class _LoadFunction:
     """The short form of a loader: a function that returns None for what is not its own."""
 
-    def __init__(self, code: Reference, is_named: bool) -> None:
+    def __init__(self, code: CodeReference, is_named: bool) -> None:
         self._code, self._is_named = code, is_named
 
     def accepts(self, source: Source, options: PolicyOptions) -> bool:
@@ -127,13 +127,13 @@ def load_source(source: Source, options: PolicyOptions) -> LoadedPolicy:
     return replace(loaded, options=options, name=name, source=str(path), path=path)
 
 
-def load_object(held: Held, label: str, options: PolicyOptions) -> LoadedPolicy:
+def load_object(held: UserObject, label: str, options: PolicyOptions) -> LoadedPolicy:
     """Asks the built-in loaders about an object that another loader has made."""
     return _first_answer(_built_in(), Source(held.value, label=label, held=held), options)
 
 
 def _first_answer(
-    candidates: Iterator[Registered], source: Source, options: PolicyOptions
+    candidates: Iterator[RegisteredLoader], source: Source, options: PolicyOptions
 ) -> LoadedPolicy:
     for registered in candidates:
         found = _ask(registered, source, options)
@@ -147,7 +147,7 @@ def _first_answer(
     )
 
 
-def _ask(registered: Registered, source: Source, options: PolicyOptions) -> Any:
+def _ask(registered: RegisteredLoader, source: Source, options: PolicyOptions) -> Any:
     loader = registered.loader
     try:
         return loader.load(source, options) if loader.accepts(source, options) else None
@@ -161,7 +161,7 @@ def _ask(registered: Registered, source: Source, options: PolicyOptions) -> Any:
 
 
 def _identified(
-    value: Any, registered: Registered, source: Source, options: PolicyOptions
+    value: Any, registered: RegisteredLoader, source: Source, options: PolicyOptions
 ) -> LoadedPolicy:
     """Loads the object that a loader returned, and identifies it by the loader and its files."""
     is_text = isinstance(source.value, str | os.PathLike)
@@ -183,7 +183,9 @@ def _identified(
     )
 
 
-def _held(value: Any, registered: Registered, source: Source, options: PolicyOptions) -> Held:
+def _held(
+    value: Any, registered: RegisteredLoader, source: Source, options: PolicyOptions
+) -> UserObject:
     """An object travels after the code that defines its class, or else is loaded again."""
     if (held := hold(value)).remake:
         return held
@@ -191,9 +193,9 @@ def _held(value: Any, registered: Registered, source: Source, options: PolicyOpt
         content = cloudpickle.dumps(value)
     except Exception:
         again = functools.partial(_load_again, registered.name, source.value, source.trust, options)
-        return Held(value, again, with_weights=True)
+        return UserObject(value, again, with_weights=True)
     code = registered.code
-    return Held(value, functools.partial(_unpickle, code.get, content)) if code else held
+    return UserObject(value, functools.partial(_unpickle, code.get, content)) if code else held
 
 
 def _unpickle(define_classes: Callable[[], Any], content: bytes) -> Any:

@@ -22,7 +22,7 @@ _SIDE_FILES = (
 )
 
 
-class Found(NamedTuple):
+class FoundCheckpoint(NamedTuple):
     """A checkpoint of an experiment, with its name and the labels that its trainer logged."""
 
     path: Path
@@ -53,11 +53,11 @@ def find_policies(spec: PolicySpec, shared: PolicyOptions) -> list[tuple[PolicyS
     return policies or [(spec, name)]
 
 
-def experiment_in(folder: Path, options: PolicyOptions) -> Iterator[Found]:
+def experiment_in(folder: Path, options: PolicyOptions) -> Iterator[FoundCheckpoint]:
     """Yields the checkpoints in a folder, if a loader knows it for a whole experiment."""
     for registered in loaders(options):
         if find := getattr(registered.loader, "find", None):
-            yield from (Found(*found) for found in find(folder))
+            yield from (FoundCheckpoint(*found) for found in find(folder))
 
 
 def checkpoint_patterns(options: PolicyOptions) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlgauge.core.errors import InputError, describe
-from rlgauge.core.recipes import (
+from rlgauge.core.identity.recipes import (
     code_recipe,
     foreign_code,
     is_lost,

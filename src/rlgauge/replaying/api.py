@@ -8,21 +8,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError, require
-from rlgauge.core.global_state import sole_use_of_globals
 from rlgauge.core.paths import user_path
-from rlgauge.core.records import RunWarning
+from rlgauge.core.randomness.global_state import sole_use_of_globals
 from rlgauge.core.text import listing
-from rlgauge.replaying.picking import Pick, pick, video_stem
-from rlgauge.replaying.rebuilding import rebuilt, suite_of
+from rlgauge.replaying.episode_selection import SelectedEpisode, pick, video_stem
+from rlgauge.replaying.recorder import ReplayRecorder
 from rlgauge.replaying.results import Replay, Replayed
+from rlgauge.replaying.suite_from_folder import rebuilt, suite_of
 from rlgauge.replaying.video import SOFTWARE_RENDERING, without_a_display, write_video
-from rlgauge.replaying.witness import Witness
-from rlgauge.results.folder import write_file
 from rlgauge.results.results import Results, as_results
-from rlgauge.runner.plan import Plan, make_plan
-from rlgauge.runner.rerunning import differences_of, run_again
-from rlgauge.runner.resume import changed_parts, software_news
+from rlgauge.results.store.folder import write_file
+from rlgauge.runner.execution.single_episode import differences_of, run_again
+from rlgauge.runner.planning.plan import Plan, make_plan
+from rlgauge.runner.storage.resuming import changed_parts, software_news
 from rlgauge.suite.fields import with_options
 from rlgauge.suite.replay import VIDEO_KINDS, ReplayOptions
 
@@ -49,44 +49,48 @@ def replay(run: Results | str | os.PathLike[str], **options: Any) -> Replay:
             for module in ("av", "PIL"):
                 require(module, "'rlgauge[video]'", "A video")
             cleanup.enter_context(without_a_display())
-        player = _Player(results, settings, len(groups) > 1)
+        player = _Replayer(results, settings, len(groups) > 1)
         replays = [replayed for group in groups for replayed in player.play(group)]
     return Replay(replays, list(dict.fromkeys(player.warnings)))
 
 
-class _Player:
+class _Replayer:
     def __init__(self, results: Results, options: ReplayOptions, has_several: bool) -> None:
         self._manifest, self._folder = results._manifest, results._folder
         self._options, self._has_several = options, has_several
         self._plans: dict[tuple[str, str], tuple[Plan, Plan]] = {}
         self.warnings: list[RunWarning] = []
 
-    def play(self, group: list[Pick]) -> list[Replayed]:
+    def play(self, group: list[SelectedEpisode]) -> list[Replayed]:
         options, video = self._options, self._video_path(group)
         with ExitStack() as spools:
             witnesses, replays = {}, []
             for one in group:
-                witness = spools.enter_context(closing(Witness(bool(video), bool(options.trace))))
-                witnesses[one.cell.policy] = witness
-                replays.append(self._replayed(one, witness, len(group) > 1))
-            if video and all(next(witness.frames(), None) for witness in witnesses.values()):
+                recorder = spools.enter_context(
+                    closing(ReplayRecorder(bool(video), bool(options.trace)))
+                )
+                witnesses[one.cell.policy] = recorder
+                replays.append(self._replayed(one, recorder, len(group) > 1))
+            if video and all(next(recorder.frames(), None) for recorder in witnesses.values()):
                 write_file(
                     video, lambda file: write_video(witnesses, file, video.suffix[1:].lower())
                 )
                 replays = [replace(replayed, video=str(video)) for replayed in replays]
         return replays
 
-    def _replayed(self, one: Pick, witness: Witness, is_beside_others: bool) -> Replayed:
+    def _replayed(
+        self, one: SelectedEpisode, recorder: ReplayRecorder, is_beside_others: bool
+    ) -> Replayed:
         options, (cell, stored) = self._options, one
         bare, drawing = self._plans_of(one)
         row = run_again(
-            drawing, drawing.cells[0], stored, witness if options.video or options.trace else None
+            drawing, drawing.cells[0], stored, recorder if options.video or options.trace else None
         )
-        if witness.fault and "is not installed" in witness.fault:
-            raise InputError(f"{cell.condition} cannot be drawn: {witness.fault}")
-        if witness.fault:
+        if recorder.fault and "is not installed" in recorder.fault:
+            raise InputError(f"{cell.condition} cannot be drawn: {recorder.fault}")
+        if recorder.fault:
             raise InputError(
-                f"{cell.condition} cannot be drawn: {witness.fault}. Give as `env` one whose "
+                f"{cell.condition} cannot be drawn: {recorder.fault}. Give as `env` one whose "
                 "`render` returns an RGB array, or save a `trace` instead. "
                 + SOFTWARE_RENDERING
                 * ("mujoco" in drawing.manifest.packages)
@@ -102,8 +106,8 @@ class _Player:
             trace = self._apart(
                 user_path(options.trace), [one], self._has_several or is_beside_others
             )
-            witness.trace.seek(0)
-            write_file(trace, lambda file: shutil.copyfileobj(witness.trace, file))
+            recorder.trace.seek(0)
+            write_file(trace, lambda file: shutil.copyfileobj(recorder.trace, file))
         return Replayed(
             *(cell.policy, cell.condition, stored["episode"], stored["seed"], not differences),
             *(row.episode_return, row.length, row.failure.reason if row.failure else None),
@@ -112,7 +116,7 @@ class _Player:
             exception=row.failure.exception if row.failure else None,
         )
 
-    def _plans_of(self, one: Pick) -> tuple[Plan, Plan]:
+    def _plans_of(self, one: SelectedEpisode) -> tuple[Plan, Plan]:
         """Returns a cell's plan as it was, and one whose environment is told to draw."""
         if (names := (one.cell.policy, one.cell.condition)) not in self._plans:
             settings = rebuilt(self._manifest, one.cell, self._folder, self._options)
@@ -129,7 +133,7 @@ class _Player:
             self._plans = dict(list(self._plans.items())[-3:]) | {names: (bare, drawing)}
         return self._plans[names]
 
-    def _causes(self, one: Pick, plan: Plan) -> Iterator[str]:
+    def _causes(self, one: SelectedEpisode, plan: Plan) -> Iterator[str]:
         policy = self._manifest.policies[one.cell.policy]
         condition = self._manifest.conditions[one.cell.condition]
         if parts := changed_parts(policy.identity, plan.policies[0].record.identity):
@@ -143,7 +147,7 @@ class _Player:
         if str(one.row["error"]).startswith(("The worker died", "The episode hung")):
             yield "the failure was its worker's, as from a lack of memory"
 
-    def _video_path(self, group: list[Pick]) -> Path | None:
+    def _video_path(self, group: list[SelectedEpisode]) -> Path | None:
         if not (given := self._options.video):
             return None
         if given not in VIDEO_KINDS:
@@ -152,7 +156,7 @@ class _Player:
             raise InputError("These results have no folder. Give `video` as a .mp4 or .gif file.")
         return self._folder / video_stem(self._manifest, group).with_suffix(f".{given}")
 
-    def _apart(self, path: Path, group: list[Pick], has_several: bool) -> Path:
+    def _apart(self, path: Path, group: list[SelectedEpisode], has_several: bool) -> Path:
         own = video_stem(self._manifest, group).name
         return path.with_stem(f"{path.stem}-{own}") if has_several else path
 

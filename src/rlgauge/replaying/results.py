@@ -4,9 +4,9 @@ import traceback
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-from rlgauge.core.records import RunWarning
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.text import counted, listing, printable
-from rlgauge.results.text import warning_blocks, wrapped
+from rlgauge.results.output.formatting import warning_blocks, wrapped
 
 
 @dataclass(frozen=True)

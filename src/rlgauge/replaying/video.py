@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlgauge.core.text import one_line
-from rlgauge.replaying.witness import Witness
+from rlgauge.replaying.recorder import ReplayRecorder
 
 SOFTWARE_RENDERING = (
     "Without a display, MuJoCo draws with OSMesa: install it as with `apt install libosmesa6`, or "
@@ -41,7 +41,7 @@ def without_a_display() -> Iterator[None]:
             os.environ.pop(name, None)
 
 
-def write_video(witnesses: Mapping[str, Witness], file: BinaryIO, kind: str) -> None:
+def write_video(witnesses: Mapping[str, ReplayRecorder], file: BinaryIO, kind: str) -> None:
     """Writes one episode as it was drawn, or several side by side under their names and returns."""
     import av
     from PIL import Image
@@ -79,10 +79,10 @@ def _fitted(frame: NDArray[np.uint8], height: int, width: int) -> NDArray[np.uin
     )
 
 
-def _joined(witnesses: Mapping[str, Witness]) -> Iterator[NDArray[np.uint8]]:
+def _joined(witnesses: Mapping[str, ReplayRecorder]) -> Iterator[NDArray[np.uint8]]:
     """An episode that has ended stays on its last frame."""
     shown: dict[str, NDArray[np.uint8]] = {}
-    for moments in itertools.zip_longest(*(witness.frames() for witness in witnesses.values())):
+    for moments in itertools.zip_longest(*(recorder.frames() for recorder in witnesses.values())):
         for name, moment in zip(witnesses, moments, strict=True):
             if moment:
                 shown[name] = _captioned(name, *moment) if len(witnesses) > 1 else moment[0]

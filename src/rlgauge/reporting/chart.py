@@ -7,7 +7,7 @@ from typing import Any
 
 from rlgauge.core.errors import InputError, require
 from rlgauge.core.paths import user_path
-from rlgauge.results.folder import write_file
+from rlgauge.results.store.folder import write_file
 
 #: Okabe and Ito's, which stay distinct under each kind of colour blindness. Grey stands for black.
 COLOURS = ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#999999", "#f0e442"]

@@ -12,28 +12,41 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError, require, suggest
 from rlgauge.core.paths import matching, user_path
-from rlgauge.core.records import RunWarning
 from rlgauge.core.text import listing
-from rlgauge.results import export, layout
 from rlgauge.results.decisions.comparison import Comparison
 from rlgauge.results.decisions.gates import Gate, gate_lines, judge_gates
-from rlgauge.results.decisions.samples import Field, Run, column_of
-from rlgauge.results.estimates import Winner
-from rlgauge.results.export import Format
-from rlgauge.results.findings import find_warnings
-from rlgauge.results.folder import (
+from rlgauge.results.decisions.samples import LabelledRun, PolicySamples, column_of
+from rlgauge.results.output import export, summary_tables
+from rlgauge.results.output.export import Format
+from rlgauge.results.output.formatting import TextTable, as_html, warning_lines
+from rlgauge.results.store.folder import (
     holds_run,
     read_folder,
 )
-from rlgauge.results.history import Advice, advise, is_history, latest_branch, points_of
-from rlgauge.results.manifest import Goal, Manifest
-from rlgauge.results.rows import STORED, RowStore, episode_table, is_null, numbers, with_all_metrics
-from rlgauge.results.seats import Matchup, matchups
-from rlgauge.results.summary import Summary, reported, summarize
-from rlgauge.results.text import Grid, as_html, warning_lines
-from rlgauge.suite.decisions import CompareOptions, Gates, Reading
+from rlgauge.results.store.manifest import Manifest, SelectionMetric
+from rlgauge.results.store.rows import (
+    STORED,
+    RowStore,
+    episode_table,
+    is_null,
+    numbers,
+    with_all_metrics,
+)
+from rlgauge.results.summaries.agent_returns import Matchup, matchups
+from rlgauge.results.summaries.estimates import Winner
+from rlgauge.results.summaries.run_warnings import find_warnings
+from rlgauge.results.summaries.summary import Summary, reported, summarize
+from rlgauge.results.summaries.training_advice import (
+    Advice,
+    advise,
+    is_history,
+    latest_branch,
+    points_of,
+)
+from rlgauge.suite.decisions import CompareOptions, Gates, SummaryOptions
 from rlgauge.suite.fields import with_options
 
 _NOTEBOOK_CELLS = 200
@@ -186,21 +199,21 @@ class Results:
         return judged
 
     @cached_property
-    def _goal(self) -> Goal:
+    def _goal(self) -> SelectionMetric:
         """The run's own, if any episode has shown its metric."""
         with suppress(InputError):
-            if (goal := self._manifest.goal).metric == "return" or Field(
+            if (goal := self._manifest.goal).metric == "return" or PolicySamples(
                 [self._run()], goal.metric
             ).samples:
                 return goal
-        return Goal()
+        return SelectionMetric()
 
     def _changed(self, **update: Any) -> "Results":
         manifest = self._manifest.model_copy(update=update)
         return Results(manifest, self._tables, self._seconds, self._folder)
 
-    def _run(self, label: str = "") -> Run:
-        return Run(label, self._manifest, self._reported)
+    def _run(self, label: str = "") -> LabelledRun:
+        return LabelledRun(label, self._manifest, self._reported)
 
     def _column(self, metric: str) -> str:
         return column_of(metric, self._tables[0].column_names[len(STORED) :])
@@ -234,7 +247,7 @@ class Results:
     def to_text(self, full: bool = False) -> str:
         """Returns what `print` shows. With `full`, a large run shows all its tables too."""
         parts = self.summary, self.cross_play, self.warnings, self._outcomes()
-        return layout.render(self._manifest, *parts, full)
+        return summary_tables.render(self._manifest, *parts, full)
 
     def export(
         self,
@@ -263,37 +276,37 @@ class Results:
             summary = rest.pop("summary")
             export.write_json(table, summary if is_summary else records, rest, file)
         elif is_summary:
-            heading = [layout.title(manifest)] if len(manifest.conditions) == 1 else []
+            heading = [summary_tables.title(manifest)] if len(manifest.conditions) == 1 else []
             text = [
                 *heading,
-                *layout.notes(manifest, self.summary, True),
+                *summary_tables.notes(manifest, self.summary, True),
                 *warning_lines(self.warnings),
             ]
-            export.write_markdown(layout.grids(manifest, self.summary, True), text, file)
+            export.write_markdown(summary_tables.grids(manifest, self.summary, True), text, file)
         else:
             rows = (["" if v is None else str(v) for v in record.values()] for record in records)
-            export.write_markdown([Grid(names, rows, 2)], warning_lines(self.warnings), file)
+            export.write_markdown([TextTable(names, rows, 2)], warning_lines(self.warnings), file)
 
     def __repr__(self) -> str:
         return self.to_text()
 
     def _repr_html_(self) -> str:
         manifest, shown = self._manifest, self.summary[:_NOTEBOOK_CELLS]
-        text = [*self._outcomes(), *layout.notes(manifest, self.summary, True)]
+        text = [*self._outcomes(), *summary_tables.notes(manifest, self.summary, True)]
         text += ["There are more cells: see `to_pandas('summary')`."] * (
             len(shown) < len(self.summary)
         )
         return as_html(
-            layout.grids(manifest, shown, len(shown) <= layout.DETAILED_CELLS),
+            summary_tables.grids(manifest, shown, len(shown) <= summary_tables.DETAILED_CELLS),
             [*text, *warning_lines(self.warnings)],
-            layout.title(manifest) if len(manifest.conditions) == 1 else "",
+            summary_tables.title(manifest) if len(manifest.conditions) == 1 else "",
         )
 
     def _outcomes(self) -> list[str]:
         lines = [f"Training: {self.advice}."] if self.advice else []
         if self.winner:
             raced = {cell.policy for cell in self._manifest.cells if cell.stopped_by}
-            lines.insert(0, layout.winner_text(self.winner, len(raced or self.policies)))
+            lines.insert(0, summary_tables.winner_text(self.winner, len(raced or self.policies)))
         return [*lines, *gate_lines(self.gates)]
 
 
@@ -327,7 +340,7 @@ def results_of(
     return Results(manifest, tables, seconds, folder)
 
 
-@with_options(Reading)
+@with_options(SummaryOptions)
 def load(folder: str | os.PathLike[str], **options: Any) -> Results:
     """Reads the run in a folder, also while it is going on. Nothing in the folder is executed.
 
@@ -338,7 +351,7 @@ def load(folder: str | os.PathLike[str], **options: Any) -> Results:
     Raises:
         InputError: The folder holds no run, or a damaged one.
     """
-    given = Reading(**options).given()
+    given = SummaryOptions(**options).given()
     manifest, store = read_folder(path := user_path(folder))
     return results_of(manifest.model_copy(update=given), store, folder=path)
 
@@ -379,7 +392,7 @@ def as_results(runs: Sequence[Any]) -> list[Results]:
     return [run if isinstance(run, Results) else load(run) for run in found]
 
 
-def labelled(runs: Sequence[Results]) -> list[Run]:
+def labelled(runs: Sequence[Results]) -> list[LabelledRun]:
     """Labels runs by as much of their folders' paths as tells them apart, or else by number."""
     paths = [results._folder.resolve().parts if results._folder else () for results in runs]
     for depth in range(1, max(map(len, paths)) + 1):
@@ -389,7 +402,7 @@ def labelled(runs: Sequence[Results]) -> list[Run]:
     return [results._run(f"run{at}") for at, results in enumerate(runs, 1)]
 
 
-def baseline_of(manifest: Manifest, given: str | Path | None) -> Run | None:
+def baseline_of(manifest: Manifest, given: str | Path | None) -> LabelledRun | None:
     """Returns the run that `no_worse_than` names, unless it names one of the policies."""
     if given is None or given in manifest.policies:
         return None

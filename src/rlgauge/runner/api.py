@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.global_state import sole_use_of_globals
 from rlgauge.core.paths import user_path
+from rlgauge.core.randomness.global_state import sole_use_of_globals
 from rlgauge.results.results import Results
-from rlgauge.runner.plan import make_plan
+from rlgauge.runner.planning.plan import make_plan
 from rlgauge.runner.session import run_suite
 from rlgauge.suite.fields import SettingsError, with_options
 from rlgauge.suite.files import SuiteFile

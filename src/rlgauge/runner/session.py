@@ -5,23 +5,28 @@ from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import Error
-from rlgauge.core.events import RunEnded, RunStarted
-from rlgauge.core.global_state import sole_use_of_globals
+from rlgauge.core.interfaces.events import RunEnded, RunStarted
 from rlgauge.core.paths import user_path
-from rlgauge.core.records import RunWarning
+from rlgauge.core.randomness.global_state import sole_use_of_globals
 from rlgauge.executors.protocol import Executor
-from rlgauge.results.estimates import Winner
 from rlgauge.results.results import Results
-from rlgauge.runner.confirming import CONFIRMATION, confirmed, fresh_count, fresh_plan
-from rlgauge.runner.driver import Driver
-from rlgauge.runner.ledger import Ledger
-from rlgauge.runner.placement import Workers
-from rlgauge.runner.plan import Plan, make_plan
-from rlgauge.runner.probing import Prober
-from rlgauge.runner.rounds import Rounds
-from rlgauge.runner.scheduler import Scheduler
-from rlgauge.runner.stopping import FailureWatch
+from rlgauge.results.summaries.estimates import Winner
+from rlgauge.runner.execution.driver import Driver
+from rlgauge.runner.execution.failure_limit import FailureLimit
+from rlgauge.runner.execution.scheduler import Scheduler
+from rlgauge.runner.execution.workers import Workers
+from rlgauge.runner.planning.plan import Plan, make_plan
+from rlgauge.runner.planning.probing import Prober
+from rlgauge.runner.stopping.rounds import Rounds
+from rlgauge.runner.stopping.winner_confirmation import (
+    CONFIRMATION,
+    confirmed,
+    fresh_count,
+    fresh_plan,
+)
+from rlgauge.runner.storage.run_store import RunStore
 from rlgauge.sinks.fanout import Fanout
 from rlgauge.sinks.progress import ProgressSink
 from rlgauge.suite.decisions import Gates
@@ -36,7 +41,7 @@ class Interrupted(KeyboardInterrupt):
         self.results = results
 
 
-class Session:
+class RunSession:
     """Runs a plan's missing episodes into a ledger.
 
     Attributes:
@@ -44,16 +49,20 @@ class Session:
         left: The most episodes that there are to run.
     """
 
-    def __init__(self, plan: Plan, ledger: Ledger, executor: Executor) -> None:
-        ledger.begin(plan, executor)
-        self._plan, self._ledger, self._executor = plan, ledger, executor
+    def __init__(self, plan: Plan, run_store: RunStore, executor: Executor) -> None:
+        run_store.begin(plan, executor)
+        self._plan, self._run_store, self._executor = plan, run_store, executor
         self._sink = Fanout([ProgressSink()] if plan.options.progress else [])
         self._driver = Driver(
-            plan, FailureWatch(plan, ledger.succeeded()), ledger.save, self._sink, ledger.so_far
+            plan,
+            FailureLimit(plan, run_store.succeeded()),
+            run_store.save,
+            self._sink,
+            run_store.so_far,
         )
         self._noted: list[RunWarning] = []
         self.rounds = Rounds(plan)
-        self.left = sum(len(episodes) for _, episodes in ledger.missing(plan.manifest.cells))
+        self.left = sum(len(episodes) for _, episodes in run_store.missing(plan.manifest.cells))
 
     @property
     def warnings(self) -> list[RunWarning]:
@@ -62,15 +71,15 @@ class Session:
 
     def run(self) -> None:
         """Runs every round."""
-        plan, ledger, executor = self._plan, self._ledger, self._executor
+        plan, run_store, executor = self._plan, self._run_store, self._executor
         total = sum(len(cell.numbers) for cell in plan.cells)
         self._sink(RunStarted(total, total - self.left, self.rounds.may_stop))
         try:
             for cells, since in self.rounds:
-                missing = ledger.missing(cells, since)
+                missing = run_store.missing(cells, since)
                 self._driver.run(executor, Scheduler(plan, missing, executor.slots))
                 if self.rounds.may_stop:
-                    self.rounds.judge(ledger.results(cells))
+                    self.rounds.judge(run_store.results(cells))
         finally:
             self._sink(RunEnded())
 
@@ -79,7 +88,7 @@ class Session:
         plan, count = self._plan, fresh_count(self._plan)
         if not (plan.options.race or count):
             return None
-        results = self._ledger.results(self.rounds.cells)
+        results = self._run_store.results(self.rounds.cells)
         if (winner := self.rounds.leader(results)) and winner.tied_with and not plan.options.race:
             compared = results.compare()
             winner = replace(winner, tied_with=compared.winner.tied_with if compared.winner else [])
@@ -96,9 +105,9 @@ def confirm(
     """Runs a winner's fresh episodes, as a run of their own within the folder."""
     rule = {"race": False, "precision": None}
     fresh = replace(fresh, options=fresh.options.model_copy(update=rule))
-    with closing(Ledger(folder and folder / CONFIRMATION)) as ledger:
-        Session(fresh, ledger, executor).run()
-        results = ledger.finish(0.0, [])
+    with closing(RunStore(folder and folder / CONFIRMATION)) as run_store:
+        RunSession(fresh, run_store, executor).run()
+        results = run_store.finish(0.0, [])
     warnings = [
         RunWarning(w.code, f"On the fresh seeds: {w.message}")
         for w in results.warnings
@@ -118,14 +127,14 @@ def run_suite(suite: Suite, early: Executor | None = None) -> Results:
         if not workers.are_used_by(plan) or suite.executor == "ray":
             cleanup.enter_context(sole_use_of_globals())
         executor = cleanup.enter_context(closing(workers.executor_for(plan)))
-        ledger = cleanup.enter_context(closing(Ledger(folder)))
-        session = Session(plan, ledger, executor)
+        run_store = cleanup.enter_context(closing(RunStore(folder)))
+        session = RunSession(plan, run_store, executor)
         executor.slots = max(1, min(executor.slots, session.left + fresh_count(plan)))
 
         def wrap_up(winner: Winner | None = None) -> Results:
             executor.close()
-            seconds = monotonic() - started if ledger.has_grown else 0.0
-            return ledger.finish(seconds, session.warnings, session.rounds.cells, winner)
+            seconds = monotonic() - started if run_store.has_grown else 0.0
+            return run_store.finish(seconds, session.warnings, session.rounds.cells, winner)
 
         try:
             session.run()

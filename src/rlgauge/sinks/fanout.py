@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import describe
-from rlgauge.core.events import Event, Sink
-from rlgauge.core.identity import name_of
-from rlgauge.core.records import RunWarning
+from rlgauge.core.identity.hashing import name_of
+from rlgauge.core.interfaces.events import Event, Sink
 
 
 class Fanout:

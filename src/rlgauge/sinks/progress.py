@@ -4,7 +4,7 @@ import sys
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from rlgauge.core.events import Event, Progressed, RunStarted
+from rlgauge.core.interfaces.events import Event, Progressed, RunStarted
 from rlgauge.core.text import counted, duration, one_line, shorten
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from typing_extensions import Self
 
 from rlgauge.stats.betting import bounded_interval
+from rlgauge.stats.confidence_sequences import anytime_quantile
 from rlgauge.stats.intervals import moments, t_quantile, widened
-from rlgauge.stats.sequences import anytime_quantile
 
 Verdict = Literal["better", "worse", "equivalent", "undecided"]
 #: The normal quantile for a power of 80%.
@@ -23,7 +23,7 @@ _POWER = 0.8416
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class WeightedMean:
     """`weight` times the mean of some values, each with the key of its start. Shapes are [E]."""
 
     keys: NDArray[np.int64]
@@ -40,7 +40,7 @@ class Term:
 
 
 @dataclass(frozen=True)
-class Level:
+class ConfidenceLevel:
     """What an interval is to withstand.
 
     Attributes:
@@ -79,17 +79,17 @@ class Contrast(NamedTuple):
         return (reach / gap) * (reach / gap) if gap else math.inf
 
 
-def average(terms: Sequence[Term]) -> list[Term]:
+def average(terms: Sequence[WeightedMean]) -> list[WeightedMean]:
     """Returns the terms of a mean in which each of some terms counts alike."""
     return [term.times(1 / len(terms)) for term in terms]
 
 
-def total(terms: Iterable[Term]) -> float:
+def total(terms: Iterable[WeightedMean]) -> float:
     """Returns the sum alone."""
     return sum(term.weight * moments(term.values)[0] for term in terms)
 
 
-def paired(a: Term, b: Term) -> tuple[Term, Term] | None:
+def paired(a: WeightedMean, b: WeightedMean) -> tuple[WeightedMean, WeightedMean] | None:
     """Returns both on the starts that they share, unless those are under half of the fewer."""
     fewer = min(len(a.keys), len(b.keys))
     if np.array_equal(a.keys[:fewer], b.keys[:fewer]):
@@ -98,13 +98,13 @@ def paired(a: Term, b: Term) -> tuple[Term, Term] | None:
     return (a.at(in_a), b.at(in_b)) if 2 * len(in_a) >= fewer else None
 
 
-def contrast(terms: Sequence[Term], level: Level) -> Contrast:
+def contrast(terms: Sequence[WeightedMean], level: ConfidenceLevel) -> Contrast:
     """Returns the sum of some terms, none of which is empty."""
-    groups: dict[bytes, list[Term]] = {}
+    groups: dict[bytes, list[WeightedMean]] = {}
     for term in terms:
         groups.setdefault(term.keys.tobytes(), []).append(term)
     sums = [
-        Term(group[0].keys, np.sum([term.weight * term.values for term in group], axis=0))
+        WeightedMean(group[0].keys, np.sum([term.weight * term.values for term in group], axis=0))
         for group in groups.values()
     ]
     value, count = total(sums), min(len(term.values) for term in sums)
@@ -123,7 +123,7 @@ def contrast(terms: Sequence[Term], level: Level) -> Contrast:
     return Contrast(value, error, *widened(value, error, skewness, quantile))
 
 
-def _spread(terms: Sequence[Term]) -> tuple[float, float, float]:
+def _spread(terms: Sequence[WeightedMean]) -> tuple[float, float, float]:
     """Returns the standard error of the sum, the sum's skewness and the degrees of freedom."""
     counts = np.array([len(term.values) for term in terms])
     parts = [

@@ -2,21 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 
-from rlgauge.stats.contrasts import Level, Term, contrast, total
+from rlgauge.stats.contrasts import ConfidenceLevel, WeightedMean, contrast, total
 from rlgauge.stats.intervals import ENOUGH_EPISODES
 
 
-def race_level(confidence: float, entrants: int, bounds: tuple[float, float] | None) -> Level:
+def race_level(
+    confidence: float, entrants: int, bounds: tuple[float, float] | None
+) -> ConfidenceLevel:
     """Returns the level of a race's intervals.
 
     The best entrant is lost only if one of the others seems to beat it, which is one side of an
     interval. So each side gets alpha / K. For two entrants that is the plain two-sided interval.
     """
-    return Level(confidence, True, bounds).shared_by(entrants / 2)
+    return ConfidenceLevel(confidence, True, bounds).shared_by(entrants / 2)
 
 
 def losers(
-    field: Mapping[str, Sequence[Term]], level: Level, margin: float | None
+    field: Mapping[str, Sequence[WeightedMean]], level: ConfidenceLevel, margin: float | None
 ) -> dict[str, str]:
     """Returns the verdict on those that are worse than the leader, or equivalent to it.
 

@@ -13,7 +13,7 @@ Role = Literal["algorithm", "task", "run", "score", "step", "episode"]
 Confidence = Annotated[float, Field(gt=0, lt=1), Flag(_MEASURES, "P")]
 
 
-class Reading(Settings):
+class SummaryOptions(Settings):
     """How rows are summarized. A run stores these, and a reader may give others."""
 
     confidence: Confidence = 0.95
@@ -27,7 +27,9 @@ class Reading(Settings):
 
     def given(self) -> dict[str, Any]:
         """Returns those of the three that were set."""
-        return {n: getattr(self, n) for n in Reading.model_fields if n in self.model_fields_set}
+        return {
+            n: getattr(self, n) for n in SummaryOptions.model_fields if n in self.model_fields_set
+        }
 
 
 class Gates(Settings):
@@ -51,11 +53,11 @@ class Gates(Settings):
         return any(x is not None for x in (self.min_mean, self.min_success, self.no_worse_than))
 
 
-class ShowOptions(Gates, Reading):
+class ShowOptions(Gates, SummaryOptions):
     """Those of `rlgauge show`."""
 
 
-class CompareOptions(Reading):
+class CompareOptions(SummaryOptions):
     """How to compare."""
 
     metric: Annotated[Name, Flag(_COMPARING, "METRIC")] = "return"

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from rlgauge.core.errors import InputError
+from rlgauge.core.identity.code_references import is_reference, spell_arguments
 from rlgauge.core.paths import user_path
-from rlgauge.core.references import is_reference, spell_arguments
 from rlgauge.suite.fields import SettingsError
 from rlgauge.suite.perturb import Perturb
 from rlgauge.suite.specs import ConditionSpec, PolicySpec, Suite

@@ -89,7 +89,7 @@ class SuiteFile:
     def _build(self, content: Mapping[Any, Any]) -> Suite:
         own = {str(key): value for key, value in content.items() if key != "$schema"}
         suite = overridden({**self.defaults, **own}, self.overrides)
-        return _Anchor(self.path.parent).suite(suite, keep=self.overrides)
+        return _PathResolver(self.path.parent).suite(suite, keep=self.overrides)
 
     def _line(self, fault: Fault) -> int | None:
         if fault.location and fault.location[0] in self.overrides:
@@ -145,7 +145,7 @@ def _edit(content: Any, dotted: str, value: Any) -> None:
 
 
 @dataclass(frozen=True)
-class _Anchor:
+class _PathResolver:
     """Makes a suite's relative paths start from its folder."""
 
     base: Path

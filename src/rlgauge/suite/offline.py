@@ -15,7 +15,9 @@ _LOG, _VALUE, _LOSS = "Log", "Estimates", "Loss"
 
 
 def _methods(given: list[Any]) -> list[Any]:
-    from rlgauge.core.references import is_reference  # `--help` must not wait for NumPy.
+    from rlgauge.core.identity.code_references import (
+        is_reference,
+    )  # `--help` must not wait for NumPy.
 
     for method in given:
         if isinstance(method, str) and method not in METHODS and not is_reference(method):

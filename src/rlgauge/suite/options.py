@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from typing_extensions import Self
 
-from rlgauge.suite.decisions import Confidence, Gates, Reading
+from rlgauge.suite.decisions import Confidence, Gates, SummaryOptions
 from rlgauge.suite.fields import (
     CodeList,
     Count,
@@ -127,7 +127,7 @@ class SharedOptions(PolicyOptions):
         return self
 
 
-class Options(Gates, Reading, SharedOptions):
+class Options(Gates, SummaryOptions, SharedOptions):
     """How to evaluate."""
 
     episodes: Annotated[Count | None, Flag(_EPISODES, "N")] = None

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlgauge.core.identity import content_hash
+from rlgauge.core.identity.hashing import content_hash
 from rlgauge.core.paths import user_path
-from rlgauge.core.seeds import episode_seeds
+from rlgauge.core.randomness.seeds import episode_seeds
 from rlgauge.core.text import shorten
 from rlgauge.formats.files import FormatError, reading
 from rlgauge.suite.options import Options

@@ -15,7 +15,7 @@ from typing import Any
 
 import cloudpickle
 
-from rlgauge.core.references import defining_file, is_installed, names_in
+from rlgauge.core.identity.code_references import defining_file, is_installed, names_in
 
 
 def pack(value: Any) -> bytes:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.recipes import is_lost, restored
+from rlgauge.core.identity.recipes import is_lost, restored
 from rlgauge.policies.adapters.normalizers import load_normalizers, normalizers_as_json
-from rlgauge.policies.protocol import LoadedPolicy, Saved
+from rlgauge.policies.protocol import LoadedPolicy, PolicyFiles
 from rlgauge.policies.stored_options import (
     OBJECTS_FILE,
     OPTIONS_FILE,
@@ -30,7 +30,7 @@ def find_saved(folder: Path) -> Path | None:
     return max(folder.glob(f"{_STEM}*"), key=lambda p: (p.stem == _STEM, p.is_file()), default=None)
 
 
-def save(source: Any, loaded: LoadedPolicy) -> Saved:
+def save(source: Any, loaded: LoadedPolicy) -> PolicyFiles:
     """Returns a policy as it stands now, with its side files and its options."""
     if loaded.path:
         saved = _copied(loaded.path)
@@ -53,18 +53,18 @@ def save(source: Any, loaded: LoadedPolicy) -> Saved:
         files[_STEM + OPTIONS_FILE] = recipe
     if objects:
         files[_STEM + OBJECTS_FILE] = pack(objects)
-    return Saved(saved.main, files)
+    return PolicyFiles(saved.main, files)
 
 
-def _one(suffix: str, content: bytes) -> Saved:
-    return Saved(_STEM + suffix, {_STEM + suffix: content})
+def _one(suffix: str, content: bytes) -> PolicyFiles:
+    return PolicyFiles(_STEM + suffix, {_STEM + suffix: content})
 
 
-def _copied(path: Path) -> Saved:
+def _copied(path: Path) -> PolicyFiles:
     if not os.path.isdir(path):
         return _one(path.suffix, path.read_bytes())
     files = (file for file in path.rglob("*") if file.is_file())
-    return Saved(
+    return PolicyFiles(
         _STEM, {f"{_STEM}/{f.relative_to(path).as_posix()}": f.read_bytes() for f in files}
     )
 

@@ -6,16 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rlgauge.core.agents import Fitted
 from rlgauge.core.errors import InputError, describe
-from rlgauge.core.identity import Identifier, identify
-from rlgauge.core.parcel import Parcel
-from rlgauge.core.references import is_reference, reference
-from rlgauge.policies.protocol import Saved, is_path
+from rlgauge.core.identity.code_references import is_reference, reference
+from rlgauge.core.identity.hashing import IdentityHasher, identify
+from rlgauge.core.interfaces.agents import FittedAgent
+from rlgauge.core.lazy_pickle import LazyPickle
+from rlgauge.policies.protocol import PolicyFiles, is_path
 from rlgauge.policies.running.random import RandomAgent
-from rlgauge.runner.plan import Cell, Plan, make_plan
-from rlgauge.runner.policy_plans import PolicyPlan, plan_policy
-from rlgauge.runner.probing import Prober
+from rlgauge.runner.planning.plan import Cell, Plan, make_plan
+from rlgauge.runner.planning.policies import PolicyPlan, plan_policy
+from rlgauge.runner.planning.probing import Prober
 from rlgauge.suite.fields import SettingsError
 from rlgauge.suite.options import Options
 from rlgauge.suite.policy_options import PolicyOptions, Trait, options_with
@@ -26,7 +26,7 @@ from rlgauge.training.saving import save
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class PolicySnapshot:
     """A policy at a training step.
 
     Attributes:
@@ -44,11 +44,11 @@ class Snapshot:
     hash: str
     plan: Plan | None
     lasting: Plan | None
-    saved: Saved | None
+    saved: PolicyFiles | None
     per_run: dict[str, Any]
 
 
-class Camera:
+class Snapshotter:
     """Takes the snapshots of one tracker.
 
     Attributes:
@@ -86,7 +86,7 @@ class Camera:
 
     def take(
         self, policy: Any, step: int, name_for: Callable[[str], str], is_copied: bool
-    ) -> Snapshot:
+    ) -> PolicySnapshot:
         """Loads a policy and tries it for fit.
 
         Args:
@@ -113,7 +113,9 @@ class Camera:
         plan = self.plan(spec) if self._has_rollouts else None
         if plan and len(plan.policies) > 1:
             raise InputError(f"That is {len(plan.policies)} policies. Submit one for each step.")
-        planned = plan.policies[0] if plan else plan_policy(spec, None, (), options, Identifier())
+        planned = (
+            plan.policies[0] if plan else plan_policy(spec, None, (), options, IdentityHasher())
+        )
         needs_files = options.log is not None or bool(options.keep and options.out)
         try:
             saved = save(spec.source, planned.loaded) if needs_files else None
@@ -134,12 +136,12 @@ class Camera:
         plan = plan and _renamed(plan, planned, name, key, options.budget)
         lasting = None
         if plan and packed:
-            plan = lasting = _with_agents(plan, [Parcel(None, each) for each in packed])
+            plan = lasting = _with_agents(plan, [LazyPickle(None, each) for each in packed])
         elif plan and options.confirm != 0:
             with suppress(Exception):  # The best then has no score on fresh seeds.
                 agents = [clone(cell.fitted.agent) for cell in _one_of_each(plan)]
-                lasting = _with_agents(plan, list(map(Parcel, agents)))
-        return Snapshot(name, step, key, plan, lasting, saved, per_run)
+                lasting = _with_agents(plan, list(map(LazyPickle, agents)))
+        return PolicySnapshot(name, step, key, plan, lasting, saved, per_run)
 
 
 def _as_it_stands(source: Any) -> Any:
@@ -155,14 +157,14 @@ def _one_of_each(plan: Plan) -> list[Cell]:
     return list({cell.spaces_key: cell for cell in plan.cells}.values())
 
 
-def _with_agents(plan: Plan, parcels: list[Parcel[Any]]) -> Plan:
+def _with_agents(plan: Plan, lazy_pickles: list[LazyPickle[Any]]) -> Plan:
     """Lets go of the original. The driver reads `loaded` for the policy's width and the like."""
     (policy,), stand_in = plan.policies, RandomAgent("ignored")
-    by_kind = dict(zip((cell.spaces_key for cell in _one_of_each(plan)), parcels, strict=True))
+    by_kind = dict(zip((cell.spaces_key for cell in _one_of_each(plan)), lazy_pickles, strict=True))
     options = policy.loaded.options.for_running()
     loaded = replace(policy.loaded, agent=stand_in, likelihood=None, save=None, options=options)
     cells = [
-        replace(cell, agent=by_kind[cell.spaces_key], fitted=Fitted(stand_in, ()))
+        replace(cell, agent=by_kind[cell.spaces_key], fitted=FittedAgent(stand_in, ()))
         for cell in plan.cells
     ]
     return replace(plan, policies=[replace(policy, loaded=loaded, fitted={})], cells=cells)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError
-from rlgauge.core.records import RunWarning
 from rlgauge.core.text import listing
 from rlgauge.policies.sources import experiment_in, is_checkpoint
 from rlgauge.suite.expansion import natural_key
@@ -50,7 +50,7 @@ class _Seen:
     is_done: bool = False
 
 
-class Watcher:
+class CheckpointWatcher:
     """Submits each checkpoint once it is whole, in the order of the steps.
 
     Args:
@@ -136,7 +136,7 @@ class Watcher:
                 yield step, path
 
     def _report(self) -> None:
-        note = self._tracker._chronicle.note
+        note = self._tracker._evaluation_history.note
         for path, seen in self._seen.items():
             if not seen.is_done and not self._tracker.should_stop:
                 fault = seen.fault or "It was still being written."

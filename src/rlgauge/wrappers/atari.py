@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlgauge.core.errors import InputError, require
-from rlgauge.core.protocols import RESTART, Env
+from rlgauge.core.interfaces.protocols import RESTART, Env
 
 _NOOP, _FIRE, _AFTER_FIRE = 0, 1, 2
 

@@ -8,9 +8,9 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from rlgauge.core.data.nested_arrays import is_image
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import RESTART, Env
-from rlgauge.core.structures import is_image
+from rlgauge.core.interfaces.protocols import RESTART, Env
 
 _Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 #: In a goal environment's dict, the key of the vector that these wrappers extend.

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import rlgauge
-from rlgauge.core.global_state import seed_global_generators
+from rlgauge.core.randomness.global_state import seed_global_generators
 from tests import envs
 from tests.policies.models import actions_taken, assert_same_actions, assert_same_bits
 from tests.ray_cluster import ON_RAY

@@ -118,15 +118,15 @@ def test_each_activation_is_torchs_and_batch_invariant_at_odd_widths(tmp_path, n
 
 
 def test_where_batches_round_differently_rows_run_one_by_one(tmp_path, monkeypatch):
-    from rlgauge.policies.inference.onnx_session import Session
+    from rlgauge.policies.inference.onnx_session import OnnxSession
 
     path = saved(new_model(SAC, envs.Walk()), tmp_path / "model.zip")
     options = {"episodes": 12, "actions": "sampled"}
     expected = rlgauge.evaluate(path, envs.Walk, lanes=1, **options).episodes
     # Stands in for a processor whose kernels for one row and for several differ in the last bit.
-    exact = Session.__call__
+    exact = OnnxSession.__call__
     monkeypatch.setattr(
-        Session,
+        OnnxSession,
         "__call__",
         lambda s, x: [np.nextafter(o, o + (len(x[0]) > 1)) for o in exact(s, x)],
     )

@@ -12,12 +12,19 @@ import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import NamedSharding, PartitionSpec
 
-from rlgauge.core import tracing
-from rlgauge.core.agents import Agent
-from rlgauge.core.records import REPORT_INTERVAL, Episode, Failure, Report, Row
+from rlgauge.core import jax_tracing
+from rlgauge.core.data.records import REPORT_INTERVAL, Episode, Failure, ProgressReport, Row
+from rlgauge.core.interfaces.agents import Agent
 from rlgauge.engines.condition import Condition, first_limit
-from rlgauge.engines.jax.loop import DEVICES, Loop, Settings, mesh_of, places_of, queue_lengths
-from rlgauge.engines.jax.tally import FAULTS, Tally
+from rlgauge.engines.jax.episode_totals import FAULTS, EpisodeTotals
+from rlgauge.engines.jax.loop import (
+    DEVICES,
+    CompiledLoop,
+    LoopSettings,
+    mesh_of,
+    places_of,
+    queue_lengths,
+)
 from rlgauge.environments.compiled import CompiledEnv
 from rlgauge.policies.inference.jax.actors import actor_of
 
@@ -35,7 +42,7 @@ def _keep_compilations() -> None:
 
 
 @functools.lru_cache(16)
-def _compiled(loop: Loop, mesh: Any) -> Any:
+def _compiled(loop: CompiledLoop, mesh: Any) -> Any:
     _keep_compilations()
     return jax.jit(loop.over(mesh))
 
@@ -50,8 +57,8 @@ class CompiledRollout:
     def __init__(self, agent: Agent, condition: Condition, env: CompiledEnv) -> None:
         actor, measures = actor_of(agent, env), condition.measures
         limit = first_limit(condition.max_steps, env.pure.horizon)
-        self._loop = Loop.of(env.pure, actor, measures)
-        self._settings = Settings.of(env.pure, actor, measures.gamma, int(limit))
+        self._loop = CompiledLoop.of(env.pure, actor, measures)
+        self._settings = LoopSettings.of(env.pure, actor, measures.gamma, int(limit))
         self._width, self._mesh = condition.task.slots or 1, mesh_of(jax.local_devices())
         self._stretches = 1
 
@@ -61,7 +68,7 @@ class CompiledRollout:
         self._advance = _compiled(self._loop, self._mesh)
         self._advance(self._settings, self._loaded([], (np.zeros(0, int),) * 3), np.int32(0))
 
-    def run(self, episodes: Sequence[Episode]) -> Iterator[Report]:
+    def run(self, episodes: Sequence[Episode]) -> Iterator[ProgressReport]:
         """Yields one row for each episode."""
         numbers, count = [episode.number for episode in episodes], self._mesh.size
         devices, turns, lanes = places_of(numbers, self._width, count)
@@ -72,12 +79,12 @@ class CompiledRollout:
 
     def _loaded(self, episodes: Sequence[Episode], places: Any) -> Any:
         roots = np.zeros((self._mesh.size, DEPTH, self._width, 2), np.uint32)
-        roots[places] = tracing.root_keys([episode.seed for episode in episodes])
+        roots[places] = jax_tracing.root_keys([episode.seed for episode in episodes])
         counts = queue_lengths(places, self._width, self._mesh.size)
         split = NamedSharding(self._mesh, PartitionSpec(DEVICES))
         return jax.device_put(self._loop.empty(roots, counts, np.zeros), split)
 
-    def _run(self, episodes: list[Episode], places: Any) -> Iterator[Report]:
+    def _run(self, episodes: list[Episode], places: Any) -> Iterator[ProgressReport]:
         devices = self._loaded(episodes, places)
         is_left, steps, seconds = np.ones(len(episodes), bool), 0, 0.0
         while is_left.any():
@@ -95,9 +102,9 @@ class CompiledRollout:
             rows = self._rows([episodes[at] for at in new.tolist()], tallies, seconds)
             before, steps = steps, int(filed.length.sum() + lengths[is_busy].sum())
             seconds *= not rows
-            yield Report(rows, steps - before)
+            yield ProgressReport(rows, steps - before)
 
-    def _rows(self, episodes: list[Episode], tally: Tally, seconds: float) -> list[Row]:
+    def _rows(self, episodes: list[Episode], tally: EpisodeTotals, seconds: float) -> list[Row]:
         with np.errstate(all="ignore"):
             *returns, metrics = self._loop.counting.values(tally, np.float64)
         count, share = len(episodes), seconds / max(1, len(episodes))

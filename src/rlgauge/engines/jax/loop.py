@@ -15,11 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from rlgauge.core import tracing
+from rlgauge.core import jax_tracing
 from rlgauge.core.errors import InputError
-from rlgauge.core.pure import Actor, PureEnv
-from rlgauge.engines.jax.tally import Counting, Tally
-from rlgauge.metrics.measures import Measures
+from rlgauge.core.interfaces.jax_protocols import JaxActor, PureEnv
+from rlgauge.engines.jax.episode_totals import EpisodeTotals, TotalsCounter
+from rlgauge.metrics.settings import MetricSettings
 from rlgauge.policies.inference.jax.functions import memory_of
 
 #: The steps between refills. A refill costs a reset of every lane, and waiting costs idle steps.
@@ -27,7 +27,7 @@ STRETCH = 8
 DEVICES = "devices"
 
 
-class Settings(NamedTuple):
+class LoopSettings(NamedTuple):
     """The values that a compiled loop takes as arguments."""
 
     env: Any
@@ -37,23 +37,23 @@ class Settings(NamedTuple):
     limit: Any
 
     @classmethod
-    def of(cls, env: PureEnv, actor: Actor, gamma: float, limit: int) -> "Settings":
+    def of(cls, env: PureEnv, actor: JaxActor, gamma: float, limit: int) -> "LoopSettings":
         """Collects them."""
         log_gamma = math.log(gamma) if gamma else -math.inf
         return cls(env.params, actor.params, actor.memory, log_gamma, np.int32(min(limit, 2**30)))
 
 
-class Lane(NamedTuple):
+class LaneState(NamedTuple):
     """A running episode."""
 
     root: Any
     observation: Any
     state: Any
     memory: Any
-    tally: Tally
+    tally: EpisodeTotals
 
 
-class Device(NamedTuple):
+class DeviceState(NamedTuple):
     """All that a device holds.
 
     Attributes:
@@ -69,25 +69,28 @@ class Device(NamedTuple):
     counts: Any
     finished: Any
     is_busy: Any
-    lanes: Lane
-    filed: Tally
+    lanes: LaneState
+    filed: EpisodeTotals
 
 
 @dataclass(frozen=True)
-class Loop:
-    """A program. Equal ones are compiled once, whatever their `Settings`."""
+class CompiledLoop:
+    """A program. Equal ones are compiled once, whatever their `LoopSettings`."""
 
     form: Hashable
-    counting: Counting
+    counting: TotalsCounter
     env: PureEnv = field(compare=False)
-    actor: Actor = field(compare=False)
+    actor: JaxActor = field(compare=False)
     shapes: Any = field(compare=False)
 
     @classmethod
-    def of(cls, env: PureEnv, actor: Actor, measures: Measures) -> "Loop":
+    def of(cls, env: PureEnv, actor: JaxActor, measures: MetricSettings) -> "CompiledLoop":
         """Traces each function alone, so that an error names the one at fault."""
-        key, remedy = tracing.root_keys(0), "Check its parameters, and what it takes and returns."
-        shapes_of = partial(tracing.shapes_of, remedy=remedy)
+        key, remedy = (
+            jax_tracing.root_keys(0),
+            "Check its parameters, and what it takes and returns.",
+        )
+        shapes_of = partial(jax_tracing.shapes_of, remedy=remedy)
         first = shapes_of(env.reset, key, env.params, what="The environment's `reset`")
         memory = memory_of(actor, first[0])
         action = jax.eval_shape(actor.act, actor.params, key, first[0], memory)[0]
@@ -99,25 +102,27 @@ class Loop:
                 "The environment's `step` must return (observation, state, reward, terminated, "
                 "truncated, info), for one episode."
             )
-        shapes = tracing.widest(tuple(first), tuple(step[:2]), "The environment's state")
-        form = tracing.hashable(env.reset), tracing.hashable(env.step), actor.form
+        shapes = jax_tracing.widest(tuple(first), tuple(step[:2]), "The environment's state")
+        form = jax_tracing.hashable(env.reset), jax_tracing.hashable(env.step), actor.form
         types = str(jax.tree.leaves((shapes, memory)))
-        return cls((form, types), Counting.of(measures, step[5]), env, actor, (*shapes, memory))
+        return cls(
+            (form, types), TotalsCounter.of(measures, step[5]), env, actor, (*shapes, memory)
+        )
 
-    def _begin(self, settings: Settings, root: Any) -> Lane:
-        first = *self.env.reset(tracing.reset_key(root), settings.env), settings.memory
-        return Lane(root, *tracing.cast(first, self.shapes), self.counting.start(first[0]))  # type: ignore[call-arg]
+    def _begin(self, settings: LoopSettings, root: Any) -> LaneState:
+        first = *self.env.reset(jax_tracing.reset_key(root), settings.env), settings.memory
+        return LaneState(root, *jax_tracing.cast(first, self.shapes), self.counting.start(first[0]))  # type: ignore[call-arg]
 
-    def _step(self, settings: Settings, lane: Lane) -> Lane:
+    def _step(self, settings: LoopSettings, lane: LaneState) -> LaneState:
         root, time = lane.root, lane.tally.length
         action, memory, is_finite = self.actor.act(
-            settings.policy, tracing.policy_key(root, time), lane.observation, lane.memory
+            settings.policy, jax_tracing.policy_key(root, time), lane.observation, lane.memory
         )
-        step = self.env.step(tracing.step_key(root, time), lane.state, action, settings.env)
+        step = self.env.step(jax_tracing.step_key(root, time), lane.state, action, settings.env)
         tally = self.counting.after(lane.tally, is_finite, step, settings.log_gamma, settings.limit)
-        return Lane(root, *tracing.cast((*step[:2], memory), self.shapes), tally)  # type: ignore[call-arg]
+        return LaneState(root, *jax_tracing.cast((*step[:2], memory), self.shapes), tally)  # type: ignore[call-arg]
 
-    def empty(self, roots: Any, counts: Any, zeros: Callable[..., Any] = jnp.zeros) -> Device:
+    def empty(self, roots: Any, counts: Any, zeros: Callable[..., Any] = jnp.zeros) -> DeviceState:
         """Returns devices with these queues, of shapes [D, R, W, 2] and [D, W], and no episode."""
 
         def blank(shapes: Any, lead: tuple[int, ...]) -> Any:
@@ -128,11 +133,11 @@ class Loop:
             return jax.tree.map(one, shapes)
 
         tally = jax.eval_shape(self.counting.start, self.shapes[0])
-        lane = blank(Lane(tracing.root_keys(0), *self.shapes, tally), counts.shape)  # type: ignore[call-arg]
+        lane = blank(LaneState(jax_tracing.root_keys(0), *self.shapes, tally), counts.shape)  # type: ignore[call-arg]
         idle = zeros(counts.shape, np.int32), zeros(counts.shape, bool)
-        return Device(roots, counts, *idle, lane, blank(tally, roots.shape[:-1]))
+        return DeviceState(roots, counts, *idle, lane, blank(tally, roots.shape[:-1]))
 
-    def _refill(self, settings: Settings, device: Device) -> Device:
+    def _refill(self, settings: LoopSettings, device: DeviceState) -> DeviceState:
         rows, depth = jnp.arange(len(device.counts)), len(device.roots)
         has_ended = device.is_busy & device.lanes.tally.is_over
         slots = jnp.where(has_ended, device.finished, depth)
@@ -147,16 +152,18 @@ class Loop:
             lambda new, old: jnp.where(is_free.reshape(-1, *[1] * (new.ndim - 1)), new, old),
             *(fresh, device.lanes),
         )
-        return Device(device.roots, device.counts, finished, finished < device.counts, lanes, filed)
+        return DeviceState(
+            device.roots, device.counts, finished, finished < device.counts, lanes, filed
+        )
 
-    def advance(self, settings: Settings, device: Device, stretches: Any) -> Device:
+    def advance(self, settings: LoopSettings, device: DeviceState, stretches: Any) -> DeviceState:
         """Runs one device until its queues are empty, or for this many stretches."""
         step = jax.vmap(partial(self._step, settings))
 
-        def goes_on(carried: tuple[Any, Device]) -> Any:
+        def goes_on(carried: tuple[Any, DeviceState]) -> Any:
             return (carried[0] < stretches) & (carried[1].finished < carried[1].counts).any()
 
-        def stretch(carried: tuple[Any, Device]) -> tuple[Any, Device]:
+        def stretch(carried: tuple[Any, DeviceState]) -> tuple[Any, DeviceState]:
             count, device = carried
             is_due = jnp.where(
                 device.is_busy, device.lanes.tally.is_over, device.finished < device.counts
@@ -169,10 +176,10 @@ class Loop:
 
         return jax.lax.while_loop(goes_on, stretch, (0, device))[1]  # type: ignore[no-any-return]
 
-    def over(self, mesh: Mesh | None) -> Callable[[Settings, Device, Any], Device]:
+    def over(self, mesh: Mesh | None) -> Callable[[LoopSettings, DeviceState, Any], DeviceState]:
         """Returns `advance` for D devices, which never wait for each other. With no mesh D is 1."""
 
-        def each(settings: Settings, devices: Device, stretches: Any) -> Any:
+        def each(settings: LoopSettings, devices: DeviceState, stretches: Any) -> Any:
             device = self.advance(settings, jax.tree.map(lambda x: x[0], devices), stretches)
             return jax.tree.map(lambda x: x[None], device)
 

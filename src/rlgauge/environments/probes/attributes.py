@@ -8,8 +8,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rlgauge.core.references import defining_file, is_installed, names_in
-from rlgauge.core.structures import checksum
+from rlgauge.core.data.nested_arrays import checksum
+from rlgauge.core.identity.code_references import defining_file, is_installed, names_in
 
 Path = tuple[Any, ...]
 #: The search ends after so many objects, and items of each.

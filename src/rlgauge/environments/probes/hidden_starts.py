@@ -6,22 +6,22 @@ from contextlib import closing
 from typing import Any
 
 from rlgauge.environments.probes.attributes import has_changed, values_held
-from rlgauge.environments.probes.playing import Play, Player, are_alike
+from rlgauge.environments.probes.instance import ProbeEpisode, ProbeInstance, are_alike
 
 #: A goal may change only every few resets, and may be paid only at the end of an episode.
 _RESETS, _STEPS = 32, 256
 _MOST_CANDIDATES = 3
 
 
-def changes_with_resets(player: Player, seed: int) -> bool:
+def changes_with_resets(instance: ProbeInstance, seed: int) -> bool:
     """Whether a further reset with the latest seed leaves an instance holding other values."""
-    before = values_held(player.env)
-    player.reset(seed)
-    after = values_held(player.env)
+    before = values_held(instance.env)
+    instance.reset(seed)
+    after = values_held(instance.env)
     return any(has_changed(value, after.get(path, value)) for path, value in before.items())
 
 
-def hidden_turn(seed: int, new: Callable[[int], Player]) -> int | None:
+def hidden_turn(seed: int, new: Callable[[int], ProbeInstance]) -> int | None:
     """Returns a number of resets after which every instance gives one seed another episode."""
     candidates = _turns_with_other_values(seed, new)[:_MOST_CANDIDATES]
     first = _episode_after(0, seed, seed, new) if candidates else None
@@ -32,13 +32,13 @@ def hidden_turn(seed: int, new: Callable[[int], Player]) -> int | None:
     return None
 
 
-def _turns_with_other_values(seed: int, new: Callable[[int], Player]) -> list[int]:
+def _turns_with_other_values(seed: int, new: Callable[[int], ProbeInstance]) -> list[int]:
     """Returns the resets that gave another start, or another value that is no mere count."""
     starts, held = [], []
-    with closing(new(seed)) as player:
-        for play in player.sequence([seed] * _RESETS, 0):
+    with closing(new(seed)) as instance:
+        for play in instance.sequence([seed] * _RESETS, 0):
             starts.append(play.start)
-            held.append(values_held(player.env))
+            held.append(values_held(instance.env))
     paths = [path for path in held[0] if all(path in values for values in held)]
     turning = [path for path in paths if _turns_back([values[path] for values in held])]
     # A start that changes at once has been judged already.
@@ -58,8 +58,10 @@ def _turns_back(values: list[Any]) -> bool:
     return any(a < b for a, b in pairs) and any(a > b for a, b in pairs)
 
 
-def _episode_after(resets: int, their_seed: int, seed: int, new: Callable[[int], Player]) -> Play:
-    with closing(new(their_seed)) as player:
+def _episode_after(
+    resets: int, their_seed: int, seed: int, new: Callable[[int], ProbeInstance]
+) -> ProbeEpisode:
+    with closing(new(their_seed)) as instance:
         for _ in range(resets):
-            player.reset(their_seed)
-        return player.play(seed, _STEPS)
+            instance.reset(their_seed)
+        return instance.play(seed, _STEPS)

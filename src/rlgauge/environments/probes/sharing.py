@@ -3,17 +3,17 @@
 from typing import Any
 
 from rlgauge.environments.probes.attributes import has_changed, values_held
-from rlgauge.environments.probes.playing import Play, Player
+from rlgauge.environments.probes.instance import ProbeEpisode, ProbeInstance
 
 _STEPS_AHEAD = 3
 
 
-def changes_its_values(player: Player, other: Player, seed: int) -> bool:
+def changes_its_values(instance: ProbeInstance, other: ProbeInstance, seed: int) -> bool:
     """Whether another instance's reset and step change anything that a running episode holds."""
-    player.play(seed, _STEPS_AHEAD)
-    before = values_held(player.env)
+    instance.play(seed, _STEPS_AHEAD)
+    before = values_held(instance.env)
     other.play(seed + 1, 1)
-    after = values_held(player.env)
+    after = values_held(instance.env)
     return any(
         has_changed(value, after[path]) and not _is_a_tally(value, after[path])
         for path, value in before.items()
@@ -26,11 +26,13 @@ def _is_a_tally(before: Any, after: Any) -> bool:
     return type(before) is int and type(after) is int and after > before
 
 
-def play_beside(player: Player, other: Player, seed: int, steps: int) -> Play:
+def play_beside(
+    instance: ProbeInstance, other: ProbeInstance, seed: int, steps: int
+) -> ProbeEpisode:
     """Plays an episode while another instance plays too."""
-    player.reset(seed)
+    instance.reset(seed)
     other.play(seed + 1, 1)
     for _ in range(steps):
-        player.step()
+        instance.step()
         other.step()
-    return player.so_far()
+    return instance.so_far()

@@ -7,10 +7,16 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError
-from rlgauge.core.records import RunWarning
-from rlgauge.environments.habits import Habits
-from rlgauge.environments.probes.playing import Numbers, Play, Player, are_alike, near
+from rlgauge.environments.probe_findings import ProbeFindings
+from rlgauge.environments.probes.instance import (
+    Numbers,
+    ProbeEpisode,
+    ProbeInstance,
+    are_alike,
+    near,
+)
 
 #: The resets of one instance that are compared, and the steps that follow each.
 RESETS, STEPS = 8, 2
@@ -30,8 +36,13 @@ _IN_TURN_REMEDY = (
 
 
 def about_starts(
-    plays: list[Play], seed: int, steps: int, new: Callable[[int], Player], name: str, known: Habits
-) -> Habits:
+    plays: list[ProbeEpisode],
+    seed: int,
+    steps: int,
+    new: Callable[[int], ProbeInstance],
+    name: str,
+    known: ProbeFindings,
+) -> ProbeFindings:
     """Finds out why one seed gave different episodes on one instance, if it did.
 
     Args:
@@ -50,10 +61,10 @@ def about_starts(
         turn := next((k for k, play in enumerate(plays) if not play.is_alike(first)), None)
     ) is None:
         return replace(known, keeps_state=not all(map(first.is_same, plays)))
-    with closing(new(seed)) as player:
+    with closing(new(seed)) as instance:
         for _ in range(turn):
-            player.reset(seed)
-        unplayed = player.play(seed, steps)
+            instance.reset(seed)
+        unplayed = instance.play(seed, steps)
     is_unseeded = not _new_instances_agree(plays, seed, steps, new)
     if (
         unplayed.is_alike(first) and not is_unseeded
@@ -79,16 +90,16 @@ def about_starts(
 
 
 def _new_instances_agree(
-    plays: list[Play], seed: int, steps: int, new: Callable[[int], Player]
+    plays: list[ProbeEpisode], seed: int, steps: int, new: Callable[[int], ProbeInstance]
 ) -> bool:
     """Whether a second instance gives the same episodes. With few states, one may by chance."""
-    with closing(new(seed)) as player:
-        again = player.sequence([seed] * len(plays), steps)
-        return all(map(Play.is_alike, plays, again))
+    with closing(new(seed)) as instance:
+        again = instance.sequence([seed] * len(plays), steps)
+        return all(map(ProbeEpisode.is_alike, plays, again))
 
 
 def _about_carried_starts(
-    plays: list[Play], seed: int, new: Callable[[int], Player], name: str
+    plays: list[ProbeEpisode], seed: int, new: Callable[[int], ProbeInstance], name: str
 ) -> list[RunWarning]:
     """Is about one that goes on where its last episode ended, as one that replays a market does.
 
@@ -98,8 +109,8 @@ def _about_carried_starts(
         return []
     fresh = [plays[0]]
     for other in range(seed + 1, seed + RESETS):
-        with closing(new(other)) as player:
-            fresh.append(player.play(other, 0))
+        with closing(new(other)) as instance:
+            fresh.append(instance.play(other, 0))
     if all(are_alike(play.start, plays[0].start) for play in fresh):
         raise InputError(
             f"On new instances of {name}, {RESETS} seeds gave 1 start. On one instance, "
@@ -113,7 +124,9 @@ def _about_carried_starts(
     return [RunWarning("env-keeps-state", message)]
 
 
-def _entries_in_turn(seed: int, new: Callable[[int], Player]) -> tuple[Numbers, NDArray[np.bool_]]:
+def _entries_in_turn(
+    seed: int, new: Callable[[int], ProbeInstance]
+) -> tuple[Numbers, NDArray[np.bool_]]:
     """Returns an instance's sequence of starts, and which of their entries every instance repeats.
 
     Each instance is made, and first reset, under another seed. If that chooses the sequence, new
@@ -121,9 +134,9 @@ def _entries_in_turn(seed: int, new: Callable[[int], Player]) -> tuple[Numbers, 
     """
 
     def sequence_under(first_seed: int, more_seeds: range = range(0)) -> Numbers:
-        with closing(new(first_seed)) as player:
-            player.reset(first_seed)
-            return _table(list(player.sequence([*[seed] * _SEQUENCE, *more_seeds], STEPS)))
+        with closing(new(first_seed)) as instance:
+            instance.reset(first_seed)
+            return _table(list(instance.sequence([*[seed] * _SEQUENCE, *more_seeds], STEPS)))
 
     with_other_seeds = sequence_under(seed, range(seed + 1, seed + RESETS))
     sequence = with_other_seeds[:_SEQUENCE]
@@ -139,7 +152,7 @@ def _entries_in_turn(seed: int, new: Callable[[int], Player]) -> tuple[Numbers, 
 
 
 def _only_counts_resets(
-    sequence: Numbers, follows: NDArray[np.bool_], seed: int, new: Callable[[int], Player]
+    sequence: Numbers, follows: NDArray[np.bool_], seed: int, new: Callable[[int], ProbeInstance]
 ) -> bool:
     """Whether all that goes in turn only drifts, as a curriculum does, and is no choice of start.
 
@@ -147,14 +160,14 @@ def _only_counts_resets(
     """
     if not _drifts(sequence[:, follows]):
         return False
-    with closing(new(seed + 1)) as player:
-        other = _table([player.play(seed + 1, STEPS)])
-    with closing(new(seed)) as player:
-        first = _table([player.play(seed, STEPS)])
+    with closing(new(seed + 1)) as instance:
+        other = _table([instance.play(seed + 1, STEPS)])
+    with closing(new(seed)) as instance:
+        first = _table([instance.play(seed, STEPS)])
         is_fixed = near(*(_fitted(table[0], len(follows)) for table in (first, other)))
         if (is_fixed & follows)[_OUTCOMES:].any():
             return False
-        later = _table(list(player.sequence([seed] * _LONG_SEQUENCE, STEPS)))
+        later = _table(list(instance.sequence([seed] * _LONG_SEQUENCE, STEPS)))
     return _drifts(later[:, _fitted(follows.astype(float), later.shape[1]) > 0])
 
 
@@ -165,17 +178,17 @@ def _drifts(table: Numbers) -> bool:
 
 
 def _is_independent_of_steps(
-    sequence: Numbers, follows: NDArray[np.bool_], seed: int, new: Callable[[int], Player]
+    sequence: Numbers, follows: NDArray[np.bool_], seed: int, new: Callable[[int], ProbeInstance]
 ) -> bool:
     """Whether a worker that skips the episodes before one gets the same start for it."""
-    with closing(new(seed)) as player:
+    with closing(new(seed)) as instance:
         for _ in range(len(sequence) - 1):
-            player.reset(seed)
-        last = _table([player.play(seed, STEPS) for _ in range(2)])
+            instance.reset(seed)
+        last = _table([instance.play(seed, STEPS) for _ in range(2)])
     return bool(_agreement(sequence[-2:], last)[:, follows].all())
 
 
-def _table(plays: list[Play]) -> Numbers:
+def _table(plays: list[ProbeEpisode]) -> Numbers:
     """Has a row for each. A goal that no observation shows may still show in the first rewards."""
     rows = [np.concatenate([_fitted(play.outcomes, _OUTCOMES), play.start]) for play in plays]
     return np.array([_fitted(row, max(map(len, rows))) for row in rows])

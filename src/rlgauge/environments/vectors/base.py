@@ -12,8 +12,8 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from rlgauge.core.relay import Relay
-from rlgauge.core.structures import as_numpy, detached
+from rlgauge.core.data.nested_arrays import as_numpy, detached
+from rlgauge.core.proxy_env import ProxyEnv
 from rlgauge.environments.legacy import layers
 from rlgauge.environments.masks import read_mask
 
@@ -82,15 +82,15 @@ class Vector(gymnasium.Env[Any, Any]):
         """Returns the five values of a step for each slot that has an action."""
         raise NotImplementedError
 
-    def slot(self, index: int) -> Relay:
+    def slot(self, index: int) -> ProxyEnv:
         """Returns a new stand-in for a slot."""
-        return self._with_limit(Relay(self.observation_space, self.action_space))
+        return self._with_limit(ProxyEnv(self.observation_space, self.action_space))
 
-    def _with_limit(self, relay: Relay) -> Relay:
+    def _with_limit(self, proxy: ProxyEnv) -> ProxyEnv:
         """A time feature reads its horizon from the spec."""
         if self.step_limit:
-            relay.spec = EnvSpec("Slot", max_episode_steps=self.step_limit)
-        return relay
+            proxy.spec = EnvSpec("Slot", max_episode_steps=self.step_limit)
+        return proxy
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -123,12 +123,12 @@ class FixedVector(Vector):
         """Closes the environment."""
         self.env.close()
 
-    def slot(self, index: int) -> Relay:
+    def slot(self, index: int) -> ProxyEnv:
         """Returns a stand-in that has the slot's `action_masks`, if there is one."""
-        relay = super().slot(index)
+        proxy = super().slot(index)
         if self._has_mask_method:
-            relay.offer_mask(functools.partial(self._ask_mask, index))
-        return relay
+            proxy.offer_mask(functools.partial(self._ask_mask, index))
+        return proxy
 
     @functools.cached_property
     def _has_mask_method(self) -> bool:

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from rlgauge.core.relay import Relay
-from rlgauge.core.structures import detached, rows_of
+from rlgauge.core.data.nested_arrays import detached, rows_of
+from rlgauge.core.proxy_env import ProxyEnv
 from rlgauge.environments.legacy import convert_space
 from rlgauge.environments.vectors.base import FixedVector, Results, frozen, tapped
 
 
-class _Slot(Relay):
+class _Slot(ProxyEnv):
     vector: "SB3Vector"
     is_raw = False
 
@@ -36,14 +36,14 @@ class SB3Vector(FixedVector):
         self.seeds_each = type(self._base).__name__ in ("DummyVecEnv", "SubprocVecEnv")
         self._raw: Any = None
 
-    def slot(self, index: int) -> Relay:
+    def slot(self, index: int) -> ProxyEnv:
         """Returns a stand-in that can show either observation."""
-        relay = _Slot(self.observation_space, self.action_space)
-        self._with_limit(relay)
-        relay.vector = self
+        proxy = _Slot(self.observation_space, self.action_space)
+        self._with_limit(proxy)
+        proxy.vector = self
         if self._has_mask_method:
-            relay.offer_mask(functools.partial(self._ask_mask, index))
-        return relay
+            proxy.offer_mask(functools.partial(self._ask_mask, index))
+        return proxy
 
     @functools.cached_property
     def _has_mask_method(self) -> bool:

@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from rlgauge.core.data.records import RunWarning
+from rlgauge.core.data.step_columns import StepColumns
 from rlgauge.core.errors import InputError
-from rlgauge.core.records import RunWarning
-from rlgauge.core.steps import Steps
 from rlgauge.core.text import counted, listing
 from rlgauge.offline.logs.columns import Array, Batch, missing, roles_of
-from rlgauge.offline.logs.spool import Columns, Spool
+from rlgauge.offline.logs.spill_buffer import Columns, SpillBuffer
 from rlgauge.stats.resampling import mixed
 
 SHARD_STEPS, _SHARD_BYTES = 2**18, 64 * 2**20
@@ -28,7 +28,7 @@ _FLAGS = ("terminated", "truncated")
 
 
 @dataclass
-class Extent:
+class ColumnSummary:
     """What the values of one column are like."""
 
     shape: tuple[int, ...]
@@ -38,7 +38,7 @@ class Extent:
     is_whole: bool
 
     @classmethod
-    def of(cls, values: Array, earlier: "Extent | None") -> "Extent":
+    def of(cls, values: Array, earlier: "ColumnSummary | None") -> "ColumnSummary":
         """Returns the extent of some more values."""
         if values.dtype.kind == "U":
             new = cls((), values.dtype, 0, 0, False)
@@ -80,7 +80,7 @@ class Log:
 
     def __init__(self, batches: Iterable[Batch], mapping: Mapping[str, Any]) -> None:
         self.roles: set[str] = set()
-        self.extents: dict[str, Extent] = {}
+        self.extents: dict[str, ColumnSummary] = {}
         self.facts: dict[str, Any] = {}
         self.groups: list[str] = []
         self.steps = self.episodes = self.longest = self.longest_cut = 0
@@ -94,9 +94,9 @@ class Log:
         self._places: list[tuple[int, Callable[[int], str]]] = []
         self._unfinished: list[int] = []
         self._rows = self._ends = 0
-        self._shards = Spool()
+        self._shards = SpillBuffer()
         try:
-            with closing(Spool()) as read:
+            with closing(SpillBuffer()) as read:
                 offsets = [self._read(batch, mapping, read) for batch in batches]
                 if not offsets:
                     raise InputError("The log has no rows. Check the path.")
@@ -145,10 +145,10 @@ class Log:
     def __len__(self) -> int:
         return len(self._shards)
 
-    def __iter__(self) -> Iterator[Steps]:
+    def __iter__(self) -> Iterator[StepColumns]:
         for index in range(len(self._shards)):
             columns = self._shards.read(index)
-            yield Steps(
+            yield StepColumns(
                 columns["id"],
                 columns["length"],
                 columns["terminated"] & (columns["length"] != self._cut_at),
@@ -173,7 +173,7 @@ class Log:
         first, place = self._places[bisect.bisect(self._places, row, key=lambda p: p[0]) - 1]
         return place(int(row) - first)
 
-    def _read(self, batch: Batch, mapping: Mapping[str, Any], spool: Spool) -> Array:
+    def _read(self, batch: Batch, mapping: Mapping[str, Any], spool: SpillBuffer) -> Array:
         """Spools a batch by bucket. Returns the row at which each bucket starts."""
         found = roles_of(batch, mapping)
         self.facts |= batch.facts
@@ -195,7 +195,7 @@ class Log:
             self.groups += [name for name in names.tolist() if name not in self.groups]
             columns["group"] = np.array([self.groups.index(name) for name in names])[at]
         for name in (n for n in columns if n.partition(".")[0] in ("observation", "action")):
-            extent = Extent.of(columns[name], earlier := self.extents.get(name))
+            extent = ColumnSummary.of(columns[name], earlier := self.extents.get(name))
             if earlier and earlier.shape != extent.shape:
                 raise InputError(
                     f"In {batch.place(0)}, the {name} has the shape {extent.shape}, and before it "
@@ -230,7 +230,7 @@ class Log:
         self._labels.update(zip(hashes.tolist(), labels.tolist(), strict=True))
         return np.asarray(hashes[at])
 
-    def _gather(self, spool: Spool, offsets: Array) -> Iterator[Columns]:
+    def _gather(self, spool: SpillBuffer, offsets: Array) -> Iterator[Columns]:
         """Yields the rows of as many buckets at a time as make a shard."""
         sizes = sum(np.prod(e.shape, dtype=int) for e in self.extents.values())
         totals, most = offsets.sum(axis=0), max(1, min(SHARD_STEPS, _SHARD_BYTES // (8 * sizes)))

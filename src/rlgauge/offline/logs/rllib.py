@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rlgauge.core.structures import stacked
+from rlgauge.core.data.nested_arrays import stacked
 from rlgauge.formats.arrays import array_of, is_data_name
 from rlgauge.formats.files import MAX_ARCHIVE_BYTES, FormatError, parse_json, read_start
 from rlgauge.formats.pickles import mapping_of, read_pickle

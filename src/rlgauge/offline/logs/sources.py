@@ -19,8 +19,8 @@ from rlgauge.formats.tables.reading import BATCH_ROWS, COMPRESSIONS, stream_tabl
 from rlgauge.formats.tables.table import Table
 from rlgauge.offline.logs import hdf5, minari, rllib
 from rlgauge.offline.logs.columns import WHOLE, Batch
-from rlgauge.results.folder import holds_run, read_manifest
-from rlgauge.results.trajectories import FACTS_KEY, folder_of
+from rlgauge.results.store.folder import holds_run, read_manifest
+from rlgauge.results.store.trajectories import FACTS_KEY, folder_of
 from rlgauge.suite.expansion import natural_key
 
 _SUFFIXES = (".parquet", ".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".hdf5", ".h5")

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as kinds
 
-from rlgauge.core.agents import Agent, FitContext, Fitted, compiled
+from rlgauge.core.data.nested_arrays import spaces_key
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Context, Env, Policy, Space, Spaces
-from rlgauge.core.pure import Actor
-from rlgauge.core.structures import spaces_key
+from rlgauge.core.interfaces.agents import Agent, FitContext, FittedAgent, compiled
+from rlgauge.core.interfaces.jax_protocols import JaxActor
+from rlgauge.core.interfaces.protocols import Context, Env, Policy, Space, Spaces
 from rlgauge.policies.inference.fixed_rows import FixedRows, without_padding
 from rlgauge.policies.networks.distributions import Array, RangeMap, Rescaled
 from rlgauge.policies.networks.spaces import bounds_text
 from rlgauge.policies.running.agents import entered
-from rlgauge.policies.running.choosing import GivesDistribution, Outputs
+from rlgauge.policies.running.choosing import GivesDistribution, ModelOutputs
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class RescaledAgent:
         """Asks the agent."""
         return self.agent.adapt(env)
 
-    def fit(self, context: FitContext) -> Fitted:
+    def fit(self, context: FitContext) -> FittedAgent:
         """Fits the agent to its own range."""
         own, _ = self._mapping(space := context.spaces.action)
         fitted = self.agent.fit(replace(context, spaces=replace(context.spaces, action=own)))
@@ -55,7 +55,7 @@ class RescaledAgent:
         kind = _RescaledDistribution if isinstance(policy, GivesDistribution) else _RescaledPolicy
         return FixedRows(kind(policy, mapping), width) if width else kind(policy, mapping)
 
-    def compile(self, action_space: Space) -> Actor | None:
+    def compile(self, action_space: Space) -> JaxActor | None:
         """Returns the agent's pure function with the map behind it."""
         own, mapping = self._mapping(action_space)
         if (actor := compiled(self.agent, own)) is None:
@@ -104,8 +104,8 @@ class _RescaledPolicy:
 class _RescaledDistribution(_RescaledPolicy):
     def distribution(
         self, observations: Any, states: Sequence[Any], masks: Array | None, taken: Array
-    ) -> Outputs:
-        own: Outputs = self._policy.distribution(
+    ) -> ModelOutputs:
+        own: ModelOutputs = self._policy.distribution(
             observations, states, masks, self._mapping.inverse(taken)
         )
         return own._replace(distribution=Rescaled(own.distribution, self._mapping))

@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium import spaces as kinds
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.identity import plain
-from rlgauge.core.references import reference
+from rlgauge.core.identity.code_references import reference
+from rlgauge.core.identity.hashing import plain
 from rlgauge.policies.adapters.action_range import RescaledAgent
 from rlgauge.policies.adapters.normalizers import Normalize, load_normalizers
 from rlgauge.policies.adapters.wrappers import Adapted

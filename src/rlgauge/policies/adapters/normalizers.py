@@ -11,14 +11,14 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from rlgauge.core.data.nested_arrays import as_numpy
 from rlgauge.core.errors import InputError
-from rlgauge.core.identity import content_hash, identify, plain
-from rlgauge.core.protocols import Env
-from rlgauge.core.structures import as_numpy
+from rlgauge.core.identity.hashing import content_hash, identify, plain
+from rlgauge.core.interfaces.protocols import Env
 from rlgauge.core.text import listing
 from rlgauge.formats.arrays import array_of, read_npz
 from rlgauge.formats.files import MIB, FormatError, parse_json, read_bytes, reading
-from rlgauge.formats.pickles import Call, attributes_of, mapping_of, read_pickle
+from rlgauge.formats.pickles import PickledCall, attributes_of, mapping_of, read_pickle
 from rlgauge.formats.torch_weights import is_torch_file, read_checkpoint_values
 from rlgauge.policies.networks.description import Normalizer, Normalizers, parts_of
 
@@ -77,7 +77,7 @@ def _parsed(content: bytes, suffix: str) -> Any:
     if is_torch_file(content):
         return read_checkpoint_values(content)
     record = read_pickle(io.BytesIO(content))
-    if isinstance(record, Call) and record.name and not _fields(record):
+    if isinstance(record, PickledCall) and record.name and not _fields(record):
         raise FormatError(f"it holds no statistics but asks to run {record.name} (nothing was run)")
     return record
 
@@ -105,7 +105,7 @@ def _clip_of(wrapper: Any) -> float:
 
 def _fields(value: Any) -> Mapping[Any, Any]:
     """Returns the entries of a mapping, or the attributes of an object or of a pickled one."""
-    if isinstance(value, Call):
+    if isinstance(value, PickledCall):
         return mapping_of(value) or attributes_of(value)
     if isinstance(value, Mapping):
         return value
@@ -119,7 +119,9 @@ def _statistic(fields: Mapping[Any, Any], statistic: str) -> Any:
     if value is None:
         return None
     try:
-        return np.array(array_of(value) if isinstance(value, Call) else as_numpy(value), np.float64)
+        return np.array(
+            array_of(value) if isinstance(value, PickledCall) else as_numpy(value), np.float64
+        )
     except (TypeError, ValueError, OverflowError):
         raise FormatError(f"its {statistic} is not an array of numbers") from None
 

@@ -9,10 +9,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rlgauge.core.agents import Agent, FitContext, Fitted, compiled
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Env, Policy, Space, Spaces
-from rlgauge.core.pure import Actor
+from rlgauge.core.interfaces.agents import Agent, FitContext, FittedAgent, compiled
+from rlgauge.core.interfaces.jax_protocols import JaxActor
+from rlgauge.core.interfaces.protocols import Env, Policy, Space, Spaces
 
 _SPREADS = ("var", "std", "m2")
 
@@ -50,7 +50,7 @@ class Adapted:
                 env = _frozen(env, inner)
         return self.agent.adapt(env)
 
-    def fit(self, context: FitContext) -> Fitted:
+    def fit(self, context: FitContext) -> FittedAgent:
         """Fits the agent, and puts it behind the same wrappers."""
         fitted = self.agent.fit(context)
         for check in self.checks:
@@ -66,7 +66,7 @@ class Adapted:
         """Asks the agent."""
         return self.agent.build(spaces)
 
-    def compile(self, action_space: Space) -> Actor | None:
+    def compile(self, action_space: Space) -> JaxActor | None:
         """Asks the agent. The caller has made sure that no wrapper applies."""
         return compiled(self.agent, action_space)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rlgauge.core.protocols import Batching, Context, Policy
-from rlgauge.core.structures import mapped
+from rlgauge.core.data.nested_arrays import mapped
+from rlgauge.core.interfaces.protocols import Batching, Context, Policy
 from rlgauge.policies.running.agents import entered
 
 DEFAULT_WIDTH = 32
@@ -21,7 +21,7 @@ def default_width(parameters: int) -> int:
 
 
 @dataclass(slots=True)
-class _Seat:
+class _Row:
     row: int
     state: Any
     #: An action that was chosen in an earlier call of a turn whose later call failed.
@@ -47,11 +47,11 @@ class FixedRows:
     def __exit__(self, *error: Any) -> None:
         entered(self.policy).__exit__(*error)
 
-    def start(self, context: Context) -> _Seat:
+    def start(self, context: Context) -> _Row:
         """Starts the episode in its row."""
-        return _Seat(context.episode % self.width, self.policy.start(context))
+        return _Row(context.episode % self.width, self.policy.start(context))
 
-    def act(self, observations: Any, states: Sequence[_Seat]) -> Any:
+    def act(self, observations: Any, states: Sequence[_Row]) -> Any:
         """Asks for the actions in one call, or in several if episodes share a row."""
         rows = [seat.row for seat in states if seat.kept is None]
         if len(set(rows)) == len(states):
@@ -65,7 +65,7 @@ class FixedRows:
             seat.kept = None
         return actions
 
-    def _call(self, observations: Any, seats: Sequence[_Seat], positions: Sequence[int]) -> Any:
+    def _call(self, observations: Any, seats: Sequence[_Row], positions: Sequence[int]) -> Any:
         sources = [positions[0]] * self.width
         states = [None] * self.width
         rows = [seats[at].row for at in positions]

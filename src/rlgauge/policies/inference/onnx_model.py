@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Spaces
+from rlgauge.core.interfaces.protocols import Spaces
 from rlgauge.core.text import listing
-from rlgauge.policies.inference.onnx_session import Port, Session
+from rlgauge.policies.inference.onnx_session import OnnxSession, Port
 from rlgauge.policies.networks.distributions import Array
 from rlgauge.policies.readings.arguments import MASKS
 from rlgauge.policies.readings.heads import Head
 from rlgauge.policies.readings.outputs import is_named_as_action
 from rlgauge.policies.readings.reading import Reading
-from rlgauge.policies.running.choosing import Outputs, choice_sizes
+from rlgauge.policies.running.choosing import ModelOutputs, choice_sizes
 from rlgauge.policies.running.model_policy import Model
 
 _STARTS = ("episode_start", "episode_starts", "is_first")
@@ -29,7 +29,9 @@ _TYPES = {"float": "float32", "double": "float64"}
 class OnnxModel(Model):
     """A graph under a reading. `repeats` is false if the output that counts holds random draws."""
 
-    def __init__(self, session: Session, reading: Reading, spaces: Spaces, repeats: bool) -> None:
+    def __init__(
+        self, session: OnnxSession, reading: Reading, spaces: Spaces, repeats: bool
+    ) -> None:
         self.repeats = repeats
         self._session, self._reading, self._space = session, reading, spaces.observation
         self._head = Head(spaces.action, reading.meaning)
@@ -66,7 +68,9 @@ class OnnxModel(Model):
             for at, (_, axis) in self._memories.items()
         ] + [np.ones(()) for _ in self._starts]
 
-    def __call__(self, observations: Any, memory: Sequence[Array], masks: Array | None) -> Outputs:
+    def __call__(
+        self, observations: Any, memory: Sequence[Array], masks: Array | None
+    ) -> ModelOutputs:
         """Returns the distribution that the reading makes of the graph's outputs."""
         result, kept = self.result(observations, memory, masks)
         outputs = self._head(self._reading.output.pick(result), self._reading.call.width)

@@ -37,7 +37,7 @@ class Port(NamedTuple):
     type: str
 
 
-class Session:
+class OnnxSession:
     """Runs a graph on one thread of the CPU, or on a GPU.
 
     Args:

@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from rlgauge.core.errors import InputError, describe
-from rlgauge.core.identity import name_of
-from rlgauge.core.references import Reference, is_reference, reference
-from rlgauge.policies.inference.pytorch.owned import describe_modules, is_module, modules_in
+from rlgauge.core.identity.code_references import CodeReference, is_reference, reference
+from rlgauge.core.identity.hashing import name_of
+from rlgauge.policies.inference.pytorch.submodules import describe_modules, is_module, modules_in
 from rlgauge.policies.protocol import LoadedPolicy, Source
 from rlgauge.policies.registry import load_object
-from rlgauge.policies.running.held import Held, hold
+from rlgauge.policies.running.user_object import UserObject, hold
 from rlgauge.suite.policy_options import PolicyOptions
 
 
@@ -24,7 +24,9 @@ def accepts(source: Source, options: PolicyOptions) -> bool:
 def load(source: Source, options: PolicyOptions) -> LoadedPolicy:
     """Loads the object by its kind. A class, or a name with parentheses, is called to make it."""
     given = source.value
-    code = reference(given) if isinstance(given, str) else Reference(name_of(given), value=given)
+    code = (
+        reference(given) if isinstance(given, str) else CodeReference(name_of(given), value=given)
+    )
     value, remake = code.get(), code.get
     if code.kwargs is not None or _is_class_of_policies(value):
         try:
@@ -35,7 +37,7 @@ def load(source: Source, options: PolicyOptions) -> LoadedPolicy:
                 "file.py:Policy(size=3)."
             ) from error
     is_handed_over = code.module is None and value is code.value
-    held = hold(value) if is_handed_over else Held(value, remake, with_weights=True)
+    held = hold(value) if is_handed_over else UserObject(value, remake, with_weights=True)
     loaded = load_object(held, str(code), options)
     identity, modules = dict(loaded.identity), modules_in(value)
     if not loaded.is_identified:

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import get_args
 
-from rlgauge.core.agents import FitContext, Fitted
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Batching, Policy, Spaces
+from rlgauge.core.interfaces.agents import FitContext, FittedAgent
+from rlgauge.core.interfaces.protocols import Batching, Policy, Spaces
 from rlgauge.policies.inference.fixed_rows import DEFAULT_WIDTH, FixedRows
 from rlgauge.policies.protocol import LoadedPolicy, Source
 from rlgauge.policies.running.agents import BareAgent
-from rlgauge.policies.running.held import Held
+from rlgauge.policies.running.user_object import UserObject
 from rlgauge.suite.policy_options import PolicyOptions
 
 
@@ -43,13 +43,13 @@ def load(source: Source, options: PolicyOptions) -> LoadedPolicy:
 
 @dataclass(frozen=True, eq=False)
 class _Implementation(BareAgent):
-    held: Held
+    held: UserObject
     width: int | None
     sampled: bool
 
-    def fit(self, context: FitContext) -> Fitted:
+    def fit(self, context: FitContext) -> FittedAgent:
         reading = ("its `start` and `act` are called as those of a Policy",)
-        return Fitted(self, reading, None if self.sampled else "own", gives_distribution=False)
+        return FittedAgent(self, reading, None if self.sampled else "own", gives_distribution=False)
 
     def build(self, spaces: Spaces) -> Policy:
         policy: Policy = self.held.value

@@ -4,7 +4,7 @@ import inspect
 import sys
 from contextlib import suppress
 
-from rlgauge.core.pure import PurePolicy
+from rlgauge.core.interfaces.jax_protocols import PurePolicy
 from rlgauge.policies.protocol import LoadedPolicy, Source
 from rlgauge.suite.policy_options import PolicyOptions
 

@@ -5,18 +5,18 @@ import inspect
 from dataclasses import replace
 from typing import Any
 
-from rlgauge.core.agents import FitContext, Fitted
 from rlgauge.core.errors import InputError
+from rlgauge.core.interfaces.agents import FitContext, FittedAgent
 from rlgauge.core.text import listing
 from rlgauge.policies.inference.fixed_rows import default_width
 from rlgauge.policies.inference.pytorch import serialization
-from rlgauge.policies.inference.pytorch.owned import (
+from rlgauge.policies.inference.pytorch.submodules import (
     device_of,
     is_module,
     modules_in,
     parameter_count,
 )
-from rlgauge.policies.protocol import LoadedPolicy, Saved, Source
+from rlgauge.policies.protocol import LoadedPolicy, PolicyFiles, Source
 from rlgauge.policies.readings.arguments import FROM_EPISODE, MASKS, split_attributes, wanted_by
 from rlgauge.policies.readings.methods import (
     candidate_methods,
@@ -29,7 +29,7 @@ from rlgauge.policies.readings.methods import (
 from rlgauge.policies.readings.python_agent import PythonAgent
 from rlgauge.policies.running.agents import BareAgent
 from rlgauge.policies.running.choosing import masking
-from rlgauge.policies.running.held import Held
+from rlgauge.policies.running.user_object import UserObject
 from rlgauge.suite.policy_options import PolicyOptions
 
 _READING_OPTIONS = frozenset(["call", "call_kwargs", "inputs", "action_output", "outputs"])
@@ -61,7 +61,7 @@ def load(source: Source, options: PolicyOptions) -> LoadedPolicy:
 
 
 def load_module(
-    held: Held, label: str, options: PolicyOptions, kind: type[PythonAgent] = PythonAgent
+    held: UserObject, label: str, options: PolicyOptions, kind: type[PythonAgent] = PythonAgent
 ) -> LoadedPolicy:
     """Prepares a module or an exported program, whose `forward` may take a whole batch."""
     from rlgauge.policies.inference.pytorch.placing import as_module, module_device
@@ -96,7 +96,7 @@ def load_module(
     )
 
 
-def load_code(held: Held, label: str, options: PolicyOptions) -> LoadedPolicy:
+def load_code(held: UserObject, label: str, options: PolicyOptions) -> LoadedPolicy:
     """Prepares a function or an object, which runs one episode at a time."""
     value = held.value
     methods = _methods(value, label, options)
@@ -168,18 +168,18 @@ def _saver(value: Any) -> Any:
     if not (is_module(value) or serialization.is_compiled(value)):
         return None
 
-    def save() -> Saved:
+    def save() -> PolicyFiles:
         is_compiled = serialization.is_compiled(value)
         content = (
             serialization.compiled_file(value)[0]
             if is_compiled
             else serialization.saved_file(value)
         )
-        return Saved("policy.pt", {"policy.pt": content})
+        return PolicyFiles("policy.pt", {"policy.pt": content})
 
     return save
 
 
 class _CannotAct(BareAgent):
-    def fit(self, context: FitContext) -> Fitted:
+    def fit(self, context: FitContext) -> FittedAgent:
         raise InputError("It has only `log_prob`, which serves for `estimate`. Give it an `act`.")

@@ -3,11 +3,11 @@
 import math
 
 from rlgauge.core.errors import describe
-from rlgauge.core.identity import content_hash
+from rlgauge.core.identity.hashing import content_hash
 from rlgauge.core.text import shorten
 from rlgauge.formats.files import FormatError, reading
 from rlgauge.policies.inference.fixed_rows import default_width
-from rlgauge.policies.inference.onnx_session import Session, graph_device
+from rlgauge.policies.inference.onnx_session import OnnxSession, graph_device
 from rlgauge.policies.protocol import LoadedPolicy, Source
 from rlgauge.policies.running.choosing import masking
 from rlgauge.suite.policy_options import PolicyOptions
@@ -33,7 +33,7 @@ def load(source: Source, options: PolicyOptions) -> LoadedPolicy:
         try:
             model = onnx.load_model_from_string(content)
             onnx.load_external_data_for_model(model, str(source.path.parent))
-            Session(graph := model.SerializeToString())
+            OnnxSession(graph := model.SerializeToString())
         except Exception as error:  # Protobuf, onnx and its runtime each have their own types.
             raise FormatError(
                 f"it is no model that runs ({shorten(describe(error), 300)})"

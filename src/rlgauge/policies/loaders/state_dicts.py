@@ -10,25 +10,25 @@ from typing import Any
 
 import numpy as np
 
+from rlgauge.core.data.nested_arrays import as_numpy
 from rlgauge.core.errors import BARE_WEIGHTS, InputError, describe, holds_tensors, require
-from rlgauge.core.references import reference
-from rlgauge.core.structures import as_numpy
+from rlgauge.core.identity.code_references import reference
 from rlgauge.core.text import listing, shorten
 from rlgauge.formats.arrays import array_of
 from rlgauge.formats.files import FormatError, reading
-from rlgauge.formats.pickles import Call, mapping_of
+from rlgauge.formats.pickles import PickledCall, mapping_of
 from rlgauge.formats.torch_weights import (
     is_tensor,
     is_torch_file,
     read_checkpoint_values,
     read_outline,
 )
-from rlgauge.policies.inference.pytorch.owned import describe_modules, is_module
 from rlgauge.policies.inference.pytorch.serialization import saved_file
+from rlgauge.policies.inference.pytorch.submodules import describe_modules, is_module
 from rlgauge.policies.loaders.other_trainers import trainer_of_weights
-from rlgauge.policies.protocol import LoadedPolicy, Saved, Source
+from rlgauge.policies.protocol import LoadedPolicy, PolicyFiles, Source
 from rlgauge.policies.registry import load_object
-from rlgauge.policies.running.held import Held
+from rlgauge.policies.running.user_object import UserObject
 from rlgauge.suite.policy_options import PolicyOptions
 
 patterns = ("*.safetensors",)
@@ -79,7 +79,7 @@ def load(source: Source, options: PolicyOptions) -> LoadedPolicy:
     module.load_state_dict(weights)
     # A class from a file is in a worker only once that has run the file.
     is_named = reference(options.architecture).module is not None
-    held = Held(module, make, with_weights=True) if is_named else Held(module)
+    held = UserObject(module, make, with_weights=True) if is_named else UserObject(module)
     loaded = load_object(held, source.label or label, options)
     return replace(
         loaded,
@@ -189,7 +189,7 @@ def _require_no_normalizer_left(
     held = (
         n
         for n, v in entries.items()
-        if isinstance(v, np.ndarray | Call | float) or hasattr(v, "mean")
+        if isinstance(v, np.ndarray | PickledCall | float) or hasattr(v, "mean")
     )
     left = [name for name in held if name not in taken and _NORMALIZER.search(name)]
     left = left or _vectors_like_the_input(module, entries)
@@ -207,8 +207,8 @@ def _vectors_like_the_input(module: Any, entries: dict[str, Any]) -> list[str]:
     shapes: dict[str, Any] = {}
     for name, value in entries.items():
         with suppress(FormatError):  # NumPy's arrays are still records of a pickle.
-            if isinstance(value, np.ndarray | Call):
-                shapes[name] = (array_of(value) if isinstance(value, Call) else value).shape
+            if isinstance(value, np.ndarray | PickledCall):
+                shapes[name] = (array_of(value) if isinstance(value, PickledCall) else value).shape
     groups: dict[str, list[str]] = {}
     for name in shapes:
         groups.setdefault(name.rpartition(".")[0], []).append(name)
@@ -220,5 +220,5 @@ def _vectors_like_the_input(module: Any, entries: dict[str, Any]) -> list[str]:
     return []
 
 
-def _saved(weights: dict[str, Any]) -> Saved:
-    return Saved("policy.pt", {"policy.pt": saved_file(weights)}, {"weights_key": None})
+def _saved(weights: dict[str, Any]) -> PolicyFiles:
+    return PolicyFiles("policy.pt", {"policy.pt": saved_file(weights)}, {"weights_key": None})

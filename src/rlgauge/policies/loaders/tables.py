@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as kinds
 
-from rlgauge.core.agents import FitContext, Fitted
 from rlgauge.core.errors import InputError
-from rlgauge.core.identity import plain
-from rlgauge.core.protocols import Policy, Space, Spaces
+from rlgauge.core.identity.hashing import plain
+from rlgauge.core.interfaces.agents import FitContext, FittedAgent
+from rlgauge.core.interfaces.protocols import Policy, Space, Spaces
 from rlgauge.formats.arrays import read_npy
 from rlgauge.policies.networks.distributions import Array, Distribution
 from rlgauge.policies.networks.spaces import outline
-from rlgauge.policies.protocol import LoadedPolicy, Saved, Source
+from rlgauge.policies.protocol import LoadedPolicy, PolicyFiles, Source
 from rlgauge.policies.readings.heads import categorical
 from rlgauge.policies.running.agents import BareAgent
-from rlgauge.policies.running.choosing import Chooser, Masking, Outputs, masking
+from rlgauge.policies.running.choosing import ActionChooser, Masking, ModelOutputs, masking
 from rlgauge.policies.running.model_policy import Model, ModelPolicy
 from rlgauge.suite.policy_options import PolicyOptions
 
@@ -66,9 +66,9 @@ def load(source: Source, options: PolicyOptions) -> LoadedPolicy:
     )
 
 
-def _saved(table: Array) -> Saved:
+def _saved(table: Array) -> PolicyFiles:
     np.save(content := io.BytesIO(), table)
-    return Saved("policy.npy", {"policy.npy": content.getvalue()})
+    return PolicyFiles("policy.npy", {"policy.npy": content.getvalue()})
 
 
 def _own_spaces(table: Array, meaning: str) -> Spaces:
@@ -84,9 +84,9 @@ class _TableAgent(BareAgent):
     sampled: bool
     masking: Masking
 
-    def fit(self, context: FitContext) -> Fitted:
+    def fit(self, context: FitContext) -> FittedAgent:
         self.build(context.spaces)
-        return Fitted(self, (f"its table of {self.meaning} is looked up by the observation",))
+        return FittedAgent(self, (f"its table of {self.meaning} is looked up by the observation",))
 
     def build(self, spaces: Spaces) -> Policy:
         states, action = _states_of(spaces.observation), spaces.action
@@ -109,7 +109,7 @@ class _TableAgent(BareAgent):
         with np.errstate(divide="ignore"):
             logits = table if self.meaning == "logits" else np.log(table)
         model = _Lookup(logits.reshape(-1, count), *states, categorical(action))
-        chooser = Chooser(action, self.sampled, self.masking)
+        chooser = ActionChooser(action, self.sampled, self.masking)
         return ModelPolicy(model, spaces.observation, chooser, "invariant")
 
 
@@ -130,7 +130,9 @@ class _Lookup(Model):
     sizes: Array
     distribution: Distribution
 
-    def __call__(self, observations: Any, memory: Sequence[Array], masks: Array | None) -> Outputs:
+    def __call__(
+        self, observations: Any, memory: Sequence[Array], masks: Array | None
+    ) -> ModelOutputs:
         if isinstance(observations, tuple):
             observations = np.stack(observations, axis=1)
         entries = observations.reshape(len(observations), -1) - self.start
@@ -138,4 +140,4 @@ class _Lookup(Model):
             states = np.ravel_multi_index(tuple(entries.T), tuple(self.sizes))
         except ValueError:
             raise InputError("The observation is outside the table's states") from None
-        return Outputs(self.distribution, self.logits[states])
+        return ModelOutputs(self.distribution, self.logits[states])

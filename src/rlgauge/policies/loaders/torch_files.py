@@ -7,15 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from rlgauge.core.errors import InputError, describe, require
-from rlgauge.core.identity import content_hash
+from rlgauge.core.identity.hashing import content_hash
 from rlgauge.formats.files import Archive, FormatError, reading
-from rlgauge.formats.pickles import Call
+from rlgauge.formats.pickles import PickledCall
 from rlgauge.formats.torch_weights import LEGACY_START, read_outline
 from rlgauge.formats.trusted_pickles import run_pickle
 from rlgauge.policies.inference.pytorch.serialization import read_program, read_saved, read_script
 from rlgauge.policies.protocol import LoadedPolicy, Source
 from rlgauge.policies.registry import load_object
-from rlgauge.policies.running.held import Held
+from rlgauge.policies.running.user_object import UserObject
 from rlgauge.suite.policy_options import PolicyOptions
 
 patterns = ("*.pt2", "*.pt", "*.pth", "policy.pkl")
@@ -51,7 +51,7 @@ def load(source: Source, options: PolicyOptions) -> LoadedPolicy:
             f"Cannot load {path}: {describe(error)}\n{remedy}. Or make the policy in a function of "
             "your own, and name that as file.py:make()."
         ) from error
-    loaded = load_object(Held(value, remake), str(path), options)
+    loaded = load_object(UserObject(value, remake), str(path), options)
     identity = {**loaded.identity, "sha256": content_hash(source.content)}
     return replace(loaded, identity=identity, name="", save=None)
 
@@ -70,7 +70,7 @@ def _kind_of(source: Source) -> tuple[str, Callable[[bytes], Any]]:
         raise FormatError("it is neither torch's nor a pickle" if content else "it is empty")
     with suppress(FormatError):  # It may be past the passive reader's limits, and still be sound.
         record = read_outline(content)
-        if isinstance(record, Call) and record.name.endswith(".VecNormalize"):
+        if isinstance(record, PickledCall) and record.name.endswith(".VecNormalize"):
             raise InputError(
                 f"{source.path} is a VecNormalize. Give the model's .zip, and this as `normalizer`."
             )

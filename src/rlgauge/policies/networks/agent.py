@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from typing_extensions import Self
 
-from rlgauge.core.agents import FitContext, Fitted
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Policy, Space, Spaces
-from rlgauge.core.pure import Actor
+from rlgauge.core.interfaces.agents import FitContext, FittedAgent
+from rlgauge.core.interfaces.jax_protocols import JaxActor
+from rlgauge.core.interfaces.protocols import Policy, Space, Spaces
 from rlgauge.policies.inference.fixed_rows import FixedRows, default_width
-from rlgauge.policies.inference.onnx_session import Session, graph_device
+from rlgauge.policies.inference.onnx_session import OnnxSession, graph_device
 from rlgauge.policies.networks.description import Encoder, Network
 from rlgauge.policies.networks.distributions import Array
 from rlgauge.policies.networks.onnx_graph import build_graph, memory_sizes
 from rlgauge.policies.networks.spaces import TrainedSpaces, example
 from rlgauge.policies.running.agents import BareAgent
-from rlgauge.policies.running.choosing import Chooser, Masking, Outputs
+from rlgauge.policies.running.choosing import ActionChooser, Masking, ModelOutputs
 from rlgauge.policies.running.model_policy import Model, ModelPolicy
 from rlgauge.suite.policy_options import PolicyOptions
 
@@ -76,14 +76,14 @@ class NetworkAgent(BareAgent):
             None if network.extractors or memory_sizes(network) else network,
         )
 
-    def fit(self, context: FitContext) -> Fitted:
+    def fit(self, context: FitContext) -> FittedAgent:
         """Requires the kinds and sizes that the network was trained on."""
-        Chooser(self.network.action_space, self.sampled, self.masking)
+        ActionChooser(self.network.action_space, self.sampled, self.masking)
         normalizes = ("observations are normalized",) if self.network.normalizers else ()
         reading = (*normalizes, "its network runs as its trainer would run it")
-        return Fitted(self, reading, doubts=self.trained.check(context.spaces))
+        return FittedAgent(self, reading, caveats=self.trained.check(context.spaces))
 
-    def compile(self, action_space: Space) -> Actor | None:
+    def compile(self, action_space: Space) -> JaxActor | None:
         """Returns it in JAX, unless it has a memory or convolutions, or needs masks."""
         if self.dense is None or self.masking == "required":
             return None
@@ -95,7 +95,7 @@ class NetworkAgent(BareAgent):
         """Starts a session. Where this processor rounds by the batch, rows are run one by one."""
         reads = self.trained.observation if spaces.observation is None else spaces.observation
         model = _GraphModel(self, reads)
-        chooser = Chooser(self.network.action_space, self.sampled, self.masking)
+        chooser = ActionChooser(self.network.action_space, self.sampled, self.masking)
         policy = ModelPolicy(model, reads, chooser, "invariant")
         if self.width is None and (self.diverged or model.is_invariant()):
             return policy
@@ -110,9 +110,11 @@ class _GraphModel(Model):
         self._encode = Encoder(agent.network, reads[self._key] if self._key else reads)
         # Fused kernels are not the ones that the tests show to be batch-invariant at any width.
         # Convolutions gain too much from them, and go image by image anyway.
-        self._session = Session(agent.graph, agent.device, bool(agent.network.extractors))
+        self._session = OnnxSession(agent.graph, agent.device, bool(agent.network.extractors))
 
-    def __call__(self, observations: Any, memory: Sequence[Array], masks: Array | None) -> Outputs:
+    def __call__(
+        self, observations: Any, memory: Sequence[Array], masks: Array | None
+    ) -> ModelOutputs:
         inputs = self._encode(observations[self._key] if self._key else observations)
         # ReLU can turn a NaN into a plausible output.
         for values in inputs:
@@ -122,11 +124,11 @@ class _GraphModel(Model):
             raise InputError("The policy's weights are not finite, so there is no finite action")
         return self._run([*inputs, *memory])
 
-    def _run(self, inputs: list[Array]) -> Outputs:
+    def _run(self, inputs: list[Array]) -> ModelOutputs:
         outputs = self._session(inputs)
         heads = len(outputs) - len(self.memory)
         spread = outputs[1] if heads > 1 else None
-        return Outputs(self._agent.network.distribution, outputs[0], spread, outputs[heads:])
+        return ModelOutputs(self._agent.network.distribution, outputs[0], spread, outputs[heads:])
 
     def is_invariant(self) -> bool:
         """Compares rows run alone with the same rows in batches of several sizes."""

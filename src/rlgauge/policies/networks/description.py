@@ -12,9 +12,9 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from rlgauge.core.data.nested_arrays import is_image
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Space
-from rlgauge.core.structures import is_image
+from rlgauge.core.interfaces.protocols import Space
 from rlgauge.policies.networks.distributions import Distribution
 
 Floats = NDArray[np.float32]

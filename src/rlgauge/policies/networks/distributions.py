@@ -193,7 +193,7 @@ class Bernoulli(Distribution):
 
 
 @dataclass(frozen=True, eq=False)
-class Given(Distribution):
+class Deterministic(Distribution):
     """The actions themselves.
 
     Attributes:

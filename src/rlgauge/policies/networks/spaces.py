@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as kinds
 
+from rlgauge.core.data.nested_arrays import holds_floats
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Space, Spaces
-from rlgauge.core.records import RunWarning
-from rlgauge.core.structures import holds_floats
+from rlgauge.core.interfaces.protocols import Space, Spaces
 from rlgauge.core.text import shorten
 from rlgauge.policies.networks.description import channels_last, parts_of
 

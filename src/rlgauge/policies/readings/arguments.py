@@ -10,8 +10,8 @@ from inspect import Parameter
 from typing import Any
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.seeds import stream, stream_seed
-from rlgauge.policies.inference.pytorch.owned import is_module
+from rlgauge.core.randomness.seeds import stream, stream_seed
+from rlgauge.policies.inference.pytorch.submodules import is_module
 
 MASKS = ("mask", "action_mask", "action_masks")
 #: A parameter that is given back a last part of what the previous call returned.

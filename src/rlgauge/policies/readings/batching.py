@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from rlgauge.core.data.nested_arrays import mapped
 from rlgauge.core.errors import InputError
-from rlgauge.core.global_state import RandomState, seed_global_generators
-from rlgauge.core.protocols import Batching, Policy, Space
-from rlgauge.core.structures import mapped
+from rlgauge.core.interfaces.protocols import Batching, Policy, Space
+from rlgauge.core.randomness.global_state import RandomState, seed_global_generators
 from rlgauge.policies.inference.fixed_rows import FixedRows
 from rlgauge.policies.networks.distributions import Array
 from rlgauge.policies.networks.spaces import example
 from rlgauge.policies.running.agents import entered
-from rlgauge.policies.running.choosing import Chooser
+from rlgauge.policies.running.choosing import ActionChooser
 from rlgauge.policies.running.model_policy import Model, ModelPolicy
 
 
@@ -50,7 +50,7 @@ def batching_of(model: Model, space: Space, width: int) -> Batching | None:
 
 
 def batched_policy(
-    model: Model, space: Space | None, chooser: Chooser, batching: Batching, width: int
+    model: Model, space: Space | None, chooser: ActionChooser, batching: Batching, width: int
 ) -> Policy:
     """Returns the policy that runs a model as `batching_of` has found that it may."""
     policy = ModelPolicy(model, space, chooser, batching)

@@ -6,14 +6,20 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as kinds
 
+from rlgauge.core.data.nested_arrays import as_numpy
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Space
-from rlgauge.core.structures import as_numpy
-from rlgauge.policies.networks.distributions import Array, Bernoulli, Categorical, Gaussian, Given
+from rlgauge.core.interfaces.protocols import Space
+from rlgauge.policies.networks.distributions import (
+    Array,
+    Bernoulli,
+    Categorical,
+    Deterministic,
+    Gaussian,
+)
 from rlgauge.policies.networks.spaces import outline
 from rlgauge.policies.readings.outputs import is_distribution
 from rlgauge.policies.readings.reading import Holds
-from rlgauge.policies.running.choosing import Outputs, choice_sizes
+from rlgauge.policies.running.choosing import ModelOutputs, choice_sizes
 
 _SUM_TOLERANCE = 1e-3
 
@@ -62,7 +68,7 @@ class Head:
         self._size = math.prod(self._shape)
         self._chooses = isinstance(space, kinds.Discrete | kinds.MultiDiscrete)
         self._logits: Any = categorical(space) if self._chooses else None
-        self._actions: Any = Given(None if space is None else self._shape)
+        self._actions: Any = Deterministic(None if space is None else self._shape)
         if isinstance(space, kinds.MultiBinary):
             self._logits = Bernoulli(self._shape)
         elif isinstance(space, kinds.Box):
@@ -94,7 +100,7 @@ class Head:
         else:
             self.meaning = "logits"
 
-    def __call__(self, output: Any, rows: int) -> Outputs:
+    def __call__(self, output: Any, rows: int) -> ModelOutputs:
         """Returns the distribution that the output for a batch stands for."""
         if not isinstance(output, np.ndarray) and is_distribution(output):
             from rlgauge.policies.inference.pytorch.distributions import outputs_of, squashed
@@ -109,7 +115,7 @@ class Head:
             values = values[None]
         self.settle(values)
         if self.space is None:
-            return Outputs(self._actions, values)
+            return ModelOutputs(self._actions, values)
         given = self.meaning in ("actions", "unsquashed")
         wanted = sum(self._logits.sizes) if self._chooses and not given else self._size
         if wanted == 2 and values.size == rows and self._chooses and not given:
@@ -118,11 +124,11 @@ class Head:
             raise self.misshapen(values, rows)
         values = values.reshape(rows, wanted)
         if given and self._logits is not None:
-            return Outputs(self._actions, self._whole(values))
+            return ModelOutputs(self._actions, self._whole(values))
         if self.meaning == "probabilities":
             with np.errstate(divide="ignore", invalid="ignore"):
                 values = np.log(values) - (0 if self._chooses else np.log1p(-values))
-        return Outputs(self._actions if given else self._logits, values)
+        return ModelOutputs(self._actions if given else self._logits, values)
 
     def _of_both_options(self, second: Array) -> Array:
         """One number for a choice of two is the probability or the logit of the second."""

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as kinds
 
-from rlgauge.core.protocols import Space
-from rlgauge.core.structures import is_image, mapped
+from rlgauge.core.data.nested_arrays import is_image, mapped
+from rlgauge.core.interfaces.protocols import Space
 from rlgauge.policies.networks.description import choices_of, one_hot, parts_of
 from rlgauge.policies.networks.spaces import masked_key
 

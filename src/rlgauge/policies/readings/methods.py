@@ -8,7 +8,7 @@ from typing import Any
 
 from rlgauge.core.errors import InputError, suggest
 from rlgauge.core.text import listing
-from rlgauge.policies.inference.pytorch.owned import is_module
+from rlgauge.policies.inference.pytorch.submodules import is_module
 from rlgauge.policies.readings.arguments import (
     FROM_EPISODE,
     further_parameters,

@@ -14,9 +14,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rlgauge.core.references import defining_file, is_installed, names_in
+from rlgauge.core.identity.code_references import defining_file, is_installed, names_in
 from rlgauge.policies.adapters.wrappers import has_statistics, means_of
-from rlgauge.policies.inference.pytorch.owned import is_module
+from rlgauge.policies.inference.pytorch.submodules import is_module
 
 #: Larger containers and arrays are replay buffers or weights, which acting leaves alone.
 _MOST_OBJECTS, _MOST_ITEMS, _MOST_NUMBERS = 50_000, 100_000, 2**20

@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from rlgauge.core.agents import FitContext, Fitted
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Batching, Policy, Spaces
+from rlgauge.core.interfaces.agents import FitContext, FittedAgent
+from rlgauge.core.interfaces.protocols import Batching, Policy, Spaces
 from rlgauge.policies.inference.onnx_model import OnnxModel
-from rlgauge.policies.inference.onnx_session import Session
+from rlgauge.policies.inference.onnx_session import OnnxSession
 from rlgauge.policies.networks.distributions import Array
 from rlgauge.policies.readings.batching import batched_policy, batching_of
+from rlgauge.policies.readings.disambiguation import ChosenReading, example_episodes, settle
 from rlgauge.policies.readings.inputs import InputForm, layouts
 from rlgauge.policies.readings.reading import Call, Reading
-from rlgauge.policies.readings.settling import Settled, example_episodes, settle
-from rlgauge.policies.readings.trial import Answers, Episodes, batches, until_fault
+from rlgauge.policies.readings.trial import CallResults, Episodes, batches, until_fault
 from rlgauge.policies.running.agents import BareAgent
-from rlgauge.policies.running.choosing import Chooser, masking
+from rlgauge.policies.running.choosing import ActionChooser, masking
 from rlgauge.suite.policy_options import PolicyOptions
 
 _DRAWS = re.compile(r"Random\w+|Multinomial|Bernoulli")
@@ -67,19 +67,19 @@ class OnnxAgent(BareAgent):
     device: str
     width: int
     random_outputs: frozenset[str]
-    settled: Settled | None = None
+    settled: ChosenReading | None = None
 
-    def fit(self, context: FitContext) -> Fitted:
+    def fit(self, context: FitContext) -> FittedAgent:
         """Tries the graph out."""
         if not (episodes := example_episodes(context) or context.episodes(2, 8)):
             raise InputError("It cannot be tried out. Give the environment an `observation_space`.")
         callee = _GraphCallee(self, context.spaces)
         settled = settle(callee, [""], [], episodes, context, self.options)
-        return Fitted(
+        return FittedAgent(
             replace(self, settled=settled),
             settled.reading.clauses(callee.subject("")),
             settled.actions,
-            settled.doubts,
+            settled.caveats,
             gives_distribution=self.repeats(settled.reading),
             is_inferred=True,
             reproducibility=None if self.repeats(settled.reading) else "not reproducible",
@@ -95,9 +95,9 @@ class OnnxAgent(BareAgent):
         """Returns the policy that follows its reading."""
         assert self.settled
         reading, options = self.settled.reading, self.options
-        session = Session(self.graph, self.device, optimized=True)
+        session = OnnxSession(self.graph, self.device, optimized=True)
         model = OnnxModel(session, reading, spaces, self.repeats(reading))
-        chooser = Chooser(spaces.action, options.sampled, masking(options.masks, "obeyed"))
+        chooser = ActionChooser(spaces.action, options.sampled, masking(options.masks, "obeyed"))
         batching = self.settled.batching
         return batched_policy(model, spaces.observation, chooser, batching, reading.call.width)
 
@@ -105,7 +105,7 @@ class OnnxAgent(BareAgent):
 class _GraphCallee:
     def __init__(self, agent: OnnxAgent, spaces: Spaces) -> None:
         self._agent, self._spaces = agent, spaces
-        self._session = Session(agent.graph, agent.device, optimized=True)
+        self._session = OnnxSession(agent.graph, agent.device, optimized=True)
 
     def calls(self, method: str) -> list[list[Call]]:
         space, words = self._spaces.observation, self._agent.options.inputs
@@ -120,11 +120,11 @@ class _GraphCallee:
     def switches(self, method: str) -> Mapping[str, Any]:
         return {}
 
-    def answer(self, call: Call, episodes: Episodes, seed: int) -> Answers:
+    def answer(self, call: Call, episodes: Episodes, seed: int) -> CallResults:
         random = self._agent.random_outputs
         is_only_output = random and len(self._session.outputs) == 1
         results = until_fault(self._results(call, episodes))
-        return Answers(results, random_outputs=frozenset([""]) if is_only_output else random)
+        return CallResults(results, random_outputs=frozenset([""]) if is_only_output else random)
 
     def _results(self, call: Call, episodes: Episodes) -> Iterator[Any]:
         model = self._model(Reading(call))
@@ -163,7 +163,7 @@ class _GraphCallee:
                 tensor.CopyFrom(
                     onnx.numpy_helper.from_array(noise.astype(values.dtype), tensor.name)
                 )
-        original, self._session = self._session, Session(model.SerializeToString())
+        original, self._session = self._session, OnnxSession(model.SerializeToString())
         try:
             yield True
         finally:

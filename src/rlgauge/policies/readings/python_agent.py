@@ -3,13 +3,15 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rlgauge.core.agents import FitContext, Fitted
-from rlgauge.core.protocols import Policy, Space, Spaces
-from rlgauge.core.pure import Actor, PurePolicy, WithoutParams
-from rlgauge.core.records import ActionMode
-from rlgauge.policies.inference.pytorch.owned import modules_in
+from rlgauge.core.data.records import ActionMode
+from rlgauge.core.interfaces.agents import FitContext, FittedAgent
+from rlgauge.core.interfaces.jax_protocols import JaxActor, PurePolicy, WithoutParams
+from rlgauge.core.interfaces.protocols import Policy, Space, Spaces
+from rlgauge.policies.inference.pytorch.submodules import modules_in
+from rlgauge.policies.readings.ambiguity_errors import ReadingOption, ambiguous
 from rlgauge.policies.readings.arguments import memories_among, reset_of, switches, wanted_by
 from rlgauge.policies.readings.batching import batched_policy
+from rlgauge.policies.readings.disambiguation import ChosenReading, example_episodes, settle
 from rlgauge.policies.readings.inputs import InputForm
 from rlgauge.policies.readings.methods import is_network, owner_of, resolved, submodules
 from rlgauge.policies.readings.object_state import cannot_draw, may_keep_state
@@ -20,14 +22,12 @@ from rlgauge.policies.readings.python_code import (
     may_take_batch,
     subject_of,
 )
-from rlgauge.policies.readings.questions import Choice, ambiguous
 from rlgauge.policies.readings.reading import Call, Reading
-from rlgauge.policies.readings.settling import Settled, example_episodes, settle
 from rlgauge.policies.readings.trial import Episodes
 from rlgauge.policies.running.agents import BareAgent
 from rlgauge.policies.running.callables import CallablePolicy, ScoringCallablePolicy
-from rlgauge.policies.running.choosing import Chooser, masking
-from rlgauge.policies.running.held import Held
+from rlgauge.policies.running.choosing import ActionChooser, masking
+from rlgauge.policies.running.user_object import UserObject
 from rlgauge.suite.policy_options import PolicyOptions
 
 #: Code that is no bare network is tried on this many real episodes of this many steps.
@@ -48,13 +48,13 @@ class PythonAgent(BareAgent):
         settled: Its reading, once it is fitted.
     """
 
-    held: Held
+    held: UserObject
     methods: tuple[str, ...]
     options: PolicyOptions
     device: str = "cpu"
     moves: bool = False
     widths: tuple[int, ...] = ()
-    settled: Settled | None = None
+    settled: ChosenReading | None = None
 
     def prepared(self, spaces: Spaces) -> Any:
         """Returns the object that is called."""
@@ -64,7 +64,7 @@ class PythonAgent(BareAgent):
 
         return placed(as_module(self.held.value), self.device)
 
-    def fit(self, context: FitContext) -> Fitted:
+    def fit(self, context: FitContext) -> FittedAgent:
         """Tries the object out, unless there is only one way to call it."""
         value, options = self.prepared(context.spaces), self.options
         settled = self._tried(value, context) or self._declared(value)
@@ -76,11 +76,11 @@ class PythonAgent(BareAgent):
             "masks": options.masks if gives_scores and options.masks != "auto" else None,
             "outputs": options.outputs if gives_scores and options.outputs != "auto" else None,
         }
-        return Fitted(
+        return FittedAgent(
             replace(self, settled=settled),
             self.clauses(value, reading),
             settled.actions,
-            settled.doubts,
+            settled.caveats,
             gives_distribution=gives_scores or (is_bare and settled.actions is None),
             is_inferred=True,
             identity=identity,
@@ -91,7 +91,7 @@ class PythonAgent(BareAgent):
         """Says how it is called."""
         return reading.clauses(subject_of(value, reading.call.method))
 
-    def _tried(self, value: Any, context: FitContext) -> Settled | None:
+    def _tried(self, value: Any, context: FitContext) -> ChosenReading | None:
         functions = [resolved(value, method) for method in self.methods]
         episodes: Episodes = []
         if all(map(is_network, functions)):
@@ -129,10 +129,12 @@ class PythonAgent(BareAgent):
             or options.outputs not in ("auto", "actions")
         )
 
-    def _declared(self, value: Any) -> Settled:
+    def _declared(self, value: Any) -> ChosenReading:
         """Returns the reading that the options and the signature give, without a trial."""
         if len(self.methods) > 1:
-            raise ambiguous([Choice({"call": method or "__call__"}) for method in self.methods])
+            raise ambiguous(
+                [ReadingOption({"call": method or "__call__"}) for method in self.methods]
+            )
         (method,), options = self.methods, self.options
         function = resolved(value, method)
         is_bare = is_network(function)
@@ -148,13 +150,15 @@ class PythonAgent(BareAgent):
         actions: ActionMode | None = None if options.sampled or is_fixed else "own"
         if is_fixed and meaning == "actions":
             actions = "greedy"
-        return Settled(Reading(call, output, meaning), "opaque", actions, meaning != "actions")
+        return ChosenReading(
+            Reading(call, output, meaning), "opaque", actions, meaning != "actions"
+        )
 
     def build(self, spaces: Spaces) -> Policy:
         """Returns the policy that follows its reading."""
         assert self.settled
         value, reading, options = self.prepared(spaces), self.settled.reading, self.options
-        chooser = Chooser(spaces.action, options.sampled, masking(options.masks, "obeyed"))
+        chooser = ActionChooser(spaces.action, options.sampled, masking(options.masks, "obeyed"))
         if is_network(resolved(value, reading.call.method)):
             from rlgauge.policies.inference.pytorch.module_model import ModuleModel
 
@@ -164,7 +168,7 @@ class PythonAgent(BareAgent):
         kind = CallablePolicy if reading.meaning == "actions" else ScoringCallablePolicy
         return kind(value, reading, spaces, chooser, self.device)
 
-    def compile(self, action_space: Space) -> Actor | None:
+    def compile(self, action_space: Space) -> JaxActor | None:
         """Returns a function of the observation alone as it is, for JAX to trace."""
         value = self.held.value
         if (

@@ -10,13 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from rlgauge.core.agents import Observed
+from rlgauge.core.data.nested_arrays import as_numpy, checksum, mapped
 from rlgauge.core.errors import InputError
-from rlgauge.core.global_state import RandomState, preserved_random_state, seed_global_generators
-from rlgauge.core.protocols import Batching, Spaces
-from rlgauge.core.structures import as_numpy, checksum, mapped
+from rlgauge.core.interfaces.agents import SampledStep
+from rlgauge.core.interfaces.protocols import Batching, Spaces
+from rlgauge.core.randomness.global_state import (
+    RandomState,
+    preserved_random_state,
+    seed_global_generators,
+)
 from rlgauge.core.text import listing
-from rlgauge.policies.inference.pytorch.owned import is_module, modules_in
+from rlgauge.policies.inference.pytorch.submodules import is_module, modules_in
 from rlgauge.policies.networks.distributions import Array
 from rlgauge.policies.networks.spaces import example
 from rlgauge.policies.readings.arguments import (
@@ -33,10 +37,10 @@ from rlgauge.policies.readings.methods import is_network, resolved, unfilled
 from rlgauge.policies.readings.object_state import ObjectState
 from rlgauge.policies.readings.outputs import WithoutMemory
 from rlgauge.policies.readings.reading import Call, Reading
-from rlgauge.policies.readings.trial import Answers, Episodes, batches, until_fault
+from rlgauge.policies.readings.trial import CallResults, Episodes, batches, until_fault
 from rlgauge.policies.running.agents import entered
 from rlgauge.policies.running.callables import CallablePolicy
-from rlgauge.policies.running.choosing import Chooser
+from rlgauge.policies.running.choosing import ActionChooser
 from rlgauge.policies.running.contexts import StoredContext
 from rlgauge.suite.policy_options import PolicyOptions
 
@@ -136,7 +140,7 @@ class PythonCallee:
         """Reads them from the signature."""
         return switches(resolved(self._value, method))
 
-    def answer(self, call: Call, episodes: Episodes, seed: int) -> Answers:
+    def answer(self, call: Call, episodes: Episodes, seed: int) -> CallResults:
         """Seeds every generator that it can reach, so that another seed shows any draw."""
         ask = self._of_network if self.is_network(call.method) else self._of_function
         try:
@@ -147,8 +151,8 @@ class PythonCallee:
             has_stream = "rng" in wanted_by(resolved(self._value, call.method))
             beside_torch = replace(before, torch=None).has_moved()
             if has_stream or beside_torch or own != self._state.generator_states():
-                return Answers(results, "another")
-            return Answers(results, "torch" if before.has_moved() else None)
+                return CallResults(results, "another")
+            return CallResults(results, "torch" if before.has_moved() else None)
         finally:
             self._state.restore()
 
@@ -195,7 +199,7 @@ class PythonCallee:
     def _of_function(
         self, call: Call, episodes: Episodes, seed: int, is_reseeded: bool = False
     ) -> Iterator[Any]:
-        chooser = Chooser(self._spaces.action, False, "obeyed")
+        chooser = ActionChooser(self._spaces.action, False, "obeyed")
         policy = CallablePolicy(self._value, Reading(call), self._spaces, chooser, self._device)
         with entered(policy):
             for number, episode in enumerate(episodes):
@@ -260,7 +264,7 @@ class PythonCallee:
         def white(part: Any) -> Any:
             return np.full_like(part[0], 255) if part.dtype == np.uint8 else part[0]
 
-        step = Observed(mapped(white, example(space, np.random.default_rng(0), 1)), {})
+        step = SampledStep(mapped(white, example(space, np.random.default_rng(0), 1)), {})
         return gets_raw_pixels(self._modules, lambda: self.answer(reading.call, [[step]], 0))
 
     def subject(self, method: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from rlgauge.core.references import spell_arguments
+from rlgauge.core.identity.code_references import spell_arguments
 from rlgauge.policies.readings.inputs import InputForm
 from rlgauge.policies.readings.outputs import OutputPath
 from rlgauge.suite.policy_options import Meaning

@@ -9,10 +9,10 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 from gymnasium import spaces as kinds
 
-from rlgauge.core.agents import Observed
+from rlgauge.core.data.nested_arrays import checksum, stacked
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Batching, Space
-from rlgauge.core.structures import checksum, stacked
+from rlgauge.core.interfaces.agents import SampledStep
+from rlgauge.core.interfaces.protocols import Batching, Space
 from rlgauge.policies.networks.distributions import Array, Categorical
 from rlgauge.policies.readings.batching import HiddenStateError
 from rlgauge.policies.readings.heads import Head, can_read, numbers_of
@@ -28,10 +28,10 @@ from rlgauge.policies.readings.reading import Call, Reading
 from rlgauge.policies.running.choosing import choice_sizes
 from rlgauge.suite.policy_options import PolicyOptions
 
-Episodes = Sequence[Sequence[Observed]]
+Episodes = Sequence[Sequence[SampledStep]]
 
 
-class Answers(NamedTuple):
+class CallResults(NamedTuple):
     """What a policy returned for some observations.
 
     Attributes:
@@ -58,7 +58,7 @@ class Callee(Protocol):
     def switches(self, method: str) -> Mapping[str, Any]:
         """Returns the defaults of a method's optional flags and noise levels."""
 
-    def answer(self, call: Call, episodes: Episodes, seed: int) -> Answers:
+    def answer(self, call: Call, episodes: Episodes, seed: int) -> CallResults:
         """Calls it. It raises at the first observation only, and otherwise stops at a fault."""
 
     def batching(self, reading: Reading) -> Batching | None:
@@ -80,7 +80,7 @@ class Callee(Protocol):
         """Says what is called, as in "its method act"."""
 
 
-class Behaviour(NamedTuple):
+class ReadingActions(NamedTuple):
     """What a reading makes of N observations.
 
     Attributes:
@@ -95,7 +95,7 @@ class Behaviour(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class CandidateReading:
     """A reading that fits the spaces.
 
     Attributes:
@@ -110,7 +110,7 @@ class Candidate:
 
     reading: Reading
     batching: Batching
-    behaviour: Behaviour
+    behaviour: ReadingActions
     varies: bool
     may_vary: bool
     claim: Claim
@@ -129,7 +129,7 @@ def are_close(a: Array | None, b: Array | None) -> bool:
     return np.allclose(a[:count], b[:count], rtol=1e-4, atol=1e-5, equal_nan=True)
 
 
-def batches(steps: Sequence[Observed], width: int) -> Iterator[tuple[Any, Array | None]]:
+def batches(steps: Sequence[SampledStep], width: int) -> Iterator[tuple[Any, Array | None]]:
     """Yields stacked observations and masks. The last batch is filled up from the first steps."""
     for start in range(0, len(steps), width):
         rows = [steps[at % len(steps)] for at in range(start, start + width)]
@@ -149,7 +149,7 @@ def until_fault(results: Iterator[Any]) -> list[Any]:
     return found
 
 
-class Trial:
+class ReadingTrial:
     """One callee on some observations.
 
     Attributes:
@@ -162,7 +162,7 @@ class Trial:
         self.callee, self.episodes, self.space, self.options = callee, episodes, space, options
         self.mixes_rows = False
 
-    def fitting(self, method: str) -> list[Candidate]:
+    def fitting(self, method: str) -> list[CandidateReading]:
         """Returns the readings of a method that fit.
 
         Raises:
@@ -183,7 +183,7 @@ class Trial:
                 return found
         raise min(faults, key=_vagueness)
 
-    def readings(self, call: Call) -> list[Candidate]:
+    def readings(self, call: Call) -> list[CandidateReading]:
         """Returns a candidate for each part of a call's result that can be the action."""
         first = self.callee.answer(call, self.episodes, 0)
         paths = self._paths(call, first.results[0])
@@ -211,13 +211,15 @@ class Trial:
             may_vary = first.drew_from == "another" or (first.drew_from == "torch" and could_hide)
             has_twin = _has_twin(path, paths, first.results[0])
             candidates.append(
-                Candidate(reading, batching, behaviour, varies, varies or may_vary, claim, has_twin)
+                CandidateReading(
+                    reading, batching, behaviour, varies, varies or may_vary, claim, has_twin
+                )
             )
         return self._likely(candidates, first.results[0])
 
     def behaviour(
         self, reading: Reading, episodes: Episodes | None = None, noise: bool = True
-    ) -> Behaviour:
+    ) -> ReadingActions:
         """Runs a reading again, perhaps on other observations or with its draws at their modes."""
         chances: list[Array]
         with nullcontext([]) if noise else self.callee.without_noise() as chances:
@@ -239,7 +241,9 @@ class Trial:
         outermost = (OutputPath(p.keys[:1], p.names[:1], p.position) for p in paths)
         return list(dict.fromkeys(outermost))
 
-    def _read(self, call: Call, path: OutputPath, answers: Answers) -> tuple[Reading, Behaviour]:
+    def _read(
+        self, call: Call, path: OutputPath, answers: CallResults
+    ) -> tuple[Reading, ReadingActions]:
         said = self.options.outputs
         if self._is_unread(call):
             reading = Reading(call, path)
@@ -267,11 +271,11 @@ class Trial:
     def _is_unread(self, call: Call) -> bool:
         return not (can_read(self.space) or self.callee.is_network(call.method))
 
-    def _behaviour(self, reading: Reading, answers: Answers) -> Behaviour:
+    def _behaviour(self, reading: Reading, answers: CallResults) -> ReadingActions:
         outputs = [reading.output.pick(result) for result in answers.results]
         if self._is_unread(reading.call):
             sums = np.array([[checksum(output) % 1009] for output in outputs])
-            return Behaviour(sums, sums, None)
+            return ReadingActions(sums, sums, None)
         head, rows = Head(self.space, reading.meaning), reading.call.width
         read = [head(output, rows) for output in outputs]
         center = np.concatenate([each.center.reshape(rows, -1) for each in read])
@@ -280,9 +284,11 @@ class Trial:
             actions = center
         kind = read[0].distribution
         is_one_choice = isinstance(kind, Categorical) and len(kind.sizes) == 1
-        return Behaviour(actions, center, kind.probabilities(center) if is_one_choice else None)
+        return ReadingActions(
+            actions, center, kind.probabilities(center) if is_one_choice else None
+        )
 
-    def _likely(self, candidates: list[Candidate], result: Any) -> list[Candidate]:
+    def _likely(self, candidates: list[CandidateReading], result: Any) -> list[CandidateReading]:
         """Leaves out the outputs that only happen to have an action's size, such as a value."""
         inside = [c for c in candidates if self._is_in_space(c.behaviour.actions)]
         first, *others = candidates = inside or candidates
@@ -312,7 +318,7 @@ def _vagueness(fault: Exception) -> int:
     return 2 if isinstance(fault, TypeError | AttributeError) else 1
 
 
-def _axes(candidate: Candidate, result: Any, default: int) -> int:
+def _axes(candidate: CandidateReading, result: Any, default: int) -> int:
     output = candidate.reading.output.pick(result)
     return default if is_distribution(output) else numbers_of(output).ndim
 

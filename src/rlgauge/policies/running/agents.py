@@ -3,8 +3,8 @@
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from rlgauge.core.agents import FitContext, Fitted
-from rlgauge.core.protocols import Env, Policy, Spaces
+from rlgauge.core.interfaces.agents import FitContext, FittedAgent
+from rlgauge.core.interfaces.protocols import Env, Policy, Spaces
 
 
 class BareAgent:
@@ -14,7 +14,7 @@ class BareAgent:
         """Returns the environment as it is."""
         return env
 
-    def fit(self, context: FitContext) -> Fitted:
+    def fit(self, context: FitContext) -> FittedAgent:
         """Settles how it acts in an environment."""
         raise NotImplementedError
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as kinds
 
+from rlgauge.core.data.nested_arrays import as_numpy, detached, is_finite, mapped
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Batching, Context, Spaces
-from rlgauge.core.seeds import stream, stream_seed
-from rlgauge.core.structures import as_numpy, detached, is_finite, mapped
-from rlgauge.policies.inference.pytorch.owned import evaluating, is_module, modules_in
+from rlgauge.core.interfaces.protocols import Batching, Context, Spaces
+from rlgauge.core.randomness.seeds import stream, stream_seed
+from rlgauge.policies.inference.pytorch.submodules import evaluating, is_module, modules_in
 from rlgauge.policies.networks.distributions import Array
 from rlgauge.policies.networks.spaces import outline
 from rlgauge.policies.readings.arguments import (
@@ -31,7 +31,12 @@ from rlgauge.policies.readings.methods import owner_of, resolved
 from rlgauge.policies.readings.object_state import ObjectState
 from rlgauge.policies.readings.outputs import split_memory
 from rlgauge.policies.readings.reading import Reading
-from rlgauge.policies.running.choosing import Chooser, Outputs, State, choice_sizes
+from rlgauge.policies.running.choosing import (
+    ActionChooser,
+    EpisodeState,
+    ModelOutputs,
+    choice_sizes,
+)
 
 
 class CallablePolicy:
@@ -49,7 +54,7 @@ class CallablePolicy:
     batching: Batching = "opaque"
 
     def __init__(
-        self, value: Any, reading: Reading, spaces: Spaces, chooser: Chooser, device: str
+        self, value: Any, reading: Reading, spaces: Spaces, chooser: ActionChooser, device: str
     ) -> None:
         call = reading.call
         self._reading, self._spaces, self._chooser, self._device = reading, spaces, chooser, device
@@ -85,7 +90,7 @@ class CallablePolicy:
     def __exit__(self, *error: Any) -> None:
         self._modes.close()
 
-    def start(self, context: Context) -> State:
+    def start(self, context: Context) -> EpisodeState:
         """Calls `reset`. The state's memory says how to get each thing that was asked for."""
         wanted = self._wanted
         if self._given:
@@ -107,9 +112,9 @@ class CallablePolicy:
             "episode_start": lambda: np.array([self._is_start]),
             **dict.fromkeys(MASKS, lambda: self._mask(context)),
         }
-        return State(context, {name: getters[name] for name in wanted})
+        return EpisodeState(context, {name: getters[name] for name in wanted})
 
-    def act(self, observations: Any, states: Sequence[State]) -> Sequence[Any]:
+    def act(self, observations: Any, states: Sequence[EpisodeState]) -> Sequence[Any]:
         """Asks for one action. Each side gets a copy, since either may change its arrays later."""
         action = self._reading.output.pick(self.result(observations[0], states[0]))
         if self._reading.call.form.batch:
@@ -118,7 +123,7 @@ class CallablePolicy:
             raise InputError("The policy's action is not finite")
         return [self._shaped(detached(as_numpy(action)))]
 
-    def result(self, observation: Any, state: State) -> Any:
+    def result(self, observation: Any, state: EpisodeState) -> Any:
         """Returns all that the function returns for an observation, but its memory."""
         observation = detached(observation)
         if not self._is_plain:
@@ -187,12 +192,12 @@ class ScoringCallablePolicy(CallablePolicy):
     """Its result is scores or a distribution, from which the action is chosen."""
 
     def __init__(
-        self, value: Any, reading: Reading, spaces: Spaces, chooser: Chooser, device: str
+        self, value: Any, reading: Reading, spaces: Spaces, chooser: ActionChooser, device: str
     ) -> None:
         super().__init__(value, reading, spaces, chooser, device)
         self._head = Head(spaces.action, reading.meaning)
 
-    def act(self, observations: Any, states: Sequence[State]) -> Sequence[Any]:
+    def act(self, observations: Any, states: Sequence[EpisodeState]) -> Sequence[Any]:
         """Returns an array of one action."""
         masks = self._chooser.masks(states)
         actions: Sequence[Any] = self._chooser.choose(
@@ -202,9 +207,9 @@ class ScoringCallablePolicy(CallablePolicy):
 
     def distribution(
         self, observations: Any, states: Sequence[Any], masks: Array | None, taken: Array
-    ) -> Outputs:
+    ) -> ModelOutputs:
         """Returns what it would choose from."""
         return self._chooser.under_logged(self._outputs(observations, states), masks)
 
-    def _outputs(self, observations: Any, states: Sequence[State]) -> Outputs:
+    def _outputs(self, observations: Any, states: Sequence[EpisodeState]) -> ModelOutputs:
         return self._head(self._reading.output.pick(self.result(observations[0], states[0])), 1)

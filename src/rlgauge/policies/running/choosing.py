@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces as kinds
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Context, Space
+from rlgauge.core.interfaces.protocols import Context, Space
 from rlgauge.policies.networks.distributions import Array, Distribution
 from rlgauge.policies.running.streams import draws
 
@@ -30,7 +30,7 @@ def choice_sizes(space: Space | None) -> list[int]:
     return [2] * int(np.prod(space.shape)) if isinstance(space, kinds.MultiBinary) else []
 
 
-class Outputs(NamedTuple):
+class ModelOutputs(NamedTuple):
     """What a model says about a batch of B rows.
 
     Attributes:
@@ -52,7 +52,7 @@ class GivesDistribution(Protocol):
 
     def distribution(
         self, observations: Any, states: Sequence[Any], masks: Array | None, taken: Array
-    ) -> Outputs:
+    ) -> ModelOutputs:
         """Returns what it would choose from, and advances the states as if it had chosen `taken`.
 
         `masks` are the legal actions that were logged with the observations, if any were.
@@ -60,7 +60,7 @@ class GivesDistribution(Protocol):
 
 
 @dataclass(slots=True)
-class State:
+class EpisodeState:
     """What is kept for one episode."""
 
     context: Context
@@ -68,7 +68,7 @@ class State:
     noise: Iterator[Any] | None = None
 
 
-class Chooser:
+class ActionChooser:
     """Picks actions. Whatever can fail does so before any episode's stream has moved.
 
     Args:
@@ -101,7 +101,7 @@ class Chooser:
             raise InputError("The action mask leaves no legal action, and the episode is not over")
         return mask
 
-    def masks(self, states: Sequence[State | None]) -> Array | None:
+    def masks(self, states: Sequence[EpisodeState | None]) -> Array | None:
         """Returns the masks of a batch, of shape [B, options], or None if no row has one."""
         if self.masking == "ignored":
             return None
@@ -119,11 +119,11 @@ class Chooser:
             )
         return None if self.masking == "ignored" else masks
 
-    def under_logged(self, outputs: Outputs, masks: Array | None) -> Outputs:
+    def under_logged(self, outputs: ModelOutputs, masks: Array | None) -> ModelOutputs:
         """Returns the outputs with the actions that a log's masks forbid ruled out."""
         return outputs._replace(center=self.usable(outputs, self.logged_masks(masks)))
 
-    def usable(self, outputs: Outputs, masks: Array | None) -> Array:
+    def usable(self, outputs: ModelOutputs, masks: Array | None) -> Array:
         """Returns the center under the masks, unless it is not finite."""
         distribution, center, spread = outputs[:3]
         # Argmax and clipping would each turn a NaN into a plausible action.
@@ -132,7 +132,9 @@ class Chooser:
             raise InputError("The policy's action is not finite")
         return center if masks is None else distribution.masked(center, masks)
 
-    def choose(self, outputs: Outputs, states: Sequence[State | None], masks: Array | None) -> Any:
+    def choose(
+        self, outputs: ModelOutputs, states: Sequence[EpisodeState | None], masks: Array | None
+    ) -> Any:
         """Returns the B actions."""
         distribution, center, spread = (
             outputs.distribution,

@@ -7,12 +7,12 @@ import numpy as np
 from gymnasium import spaces as kinds
 from gymnasium.envs.registration import EnvSpec
 
-from rlgauge.core.agents import Agent, FitContext, Observed
+from rlgauge.core.data.nested_arrays import detached, mapped, rows_of, stacked
+from rlgauge.core.data.step_columns import StepColumns
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Spaces
-from rlgauge.core.relay import Relay
-from rlgauge.core.steps import Steps
-from rlgauge.core.structures import detached, mapped, rows_of, stacked
+from rlgauge.core.interfaces.agents import Agent, FitContext, SampledStep
+from rlgauge.core.interfaces.protocols import Spaces
+from rlgauge.core.proxy_env import ProxyEnv
 
 
 class LogAdapter:
@@ -29,40 +29,43 @@ class LogAdapter:
     """
 
     def __init__(self, agent: Agent, spaces: Spaces, limit: int | None) -> None:
-        self._relay = Relay(spaces.observation, spaces.action)
-        self._relay.spec = EnvSpec("Log-v0", max_episode_steps=limit)
-        self._adapted = agent.adapt(self._relay)
-        self.has_wrappers = self._adapted is not self._relay
+        self._proxy = ProxyEnv(spaces.observation, spaces.action)
+        self._proxy.spec = EnvSpec("Log-v0", max_episode_steps=limit)
+        self._adapted = agent.adapt(self._proxy)
+        self.has_wrappers = self._adapted is not self._proxy
         self.spaces = Spaces(self._adapted.observation_space, self._adapted.action_space)
 
-    def context(self, logged: Steps) -> FitContext:
+    def context(self, logged: StepColumns) -> FitContext:
         """Returns what a policy is fitted to, with some logged episodes as its real ones."""
 
-        def sample(count: int, length: int, seat: Any) -> list[list[Observed]]:
+        def sample(count: int, length: int, seat: Any) -> list[list[SampledStep]]:
             steps = logged.select(np.arange(len(logged.ids)) < count)
             seen = rows_of(self.observations(steps), len(steps.rewards))
             masks: Any = [None] * len(seen) if steps.masks is None else steps.masks
             return [
-                [Observed(seen[at], {}, masks[at]) for at in range(first, first + min(own, length))]
+                [
+                    SampledStep(seen[at], {}, masks[at])
+                    for at in range(first, first + min(own, length))
+                ]
                 for first, own in zip(steps.firsts, steps.lengths, strict=True)
             ]
 
         return FitContext(self.spaces, sample)
 
-    def observations(self, steps: Steps) -> Any:
+    def observations(self, steps: StepColumns) -> Any:
         """Returns what the policy sees, in the shapes and types of its space."""
-        raw = _conformed(steps.observations, self._relay.observation_space)
+        raw = _conformed(steps.observations, self._proxy.observation_space)
         if not self.has_wrappers:
             return raw
-        seen, relay = [], self._relay
+        seen, proxy = [], self._proxy
         for row, time in enumerate(steps.times.tolist()):
             observation = mapped(lambda part, at=row: part[at], raw)  # type: ignore[misc]
             if time:
-                relay.action = steps.actions[row - 1]
-                relay.result = observation, steps.rewards[row - 1], False, False, {}
-                seen.append(detached(self._adapted.step(relay.action)[0]))
+                proxy.action = steps.actions[row - 1]
+                proxy.result = observation, steps.rewards[row - 1], False, False, {}
+                seen.append(detached(self._adapted.step(proxy.action)[0]))
             else:
-                relay.result = observation, {}
+                proxy.result = observation, {}
                 seen.append(detached(self._adapted.reset()[0]))
         return _conformed(stacked(seen), self.spaces.observation)
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from rlgauge.core.protocols import RESTART, Batching, Context, Space
-from rlgauge.core.structures import stacked
+from rlgauge.core.data.nested_arrays import stacked
+from rlgauge.core.interfaces.protocols import RESTART, Batching, Context, Space
 from rlgauge.policies.networks.distributions import Array
 from rlgauge.policies.running.agents import entered
-from rlgauge.policies.running.choosing import Chooser, Outputs, State
+from rlgauge.policies.running.choosing import ActionChooser, EpisodeState, ModelOutputs
 
 
 class Model:
@@ -29,7 +29,9 @@ class Model:
     def begin(self, seed: int) -> None:
         """Clears the memory that an opaque model keeps inside."""
 
-    def __call__(self, observations: Any, memory: Sequence[Array], masks: Array | None) -> Outputs:
+    def __call__(
+        self, observations: Any, memory: Sequence[Array], masks: Array | None
+    ) -> ModelOutputs:
         """Runs the model on stacked observations."""
         raise NotImplementedError
 
@@ -43,7 +45,7 @@ class ModelPolicy:
     """
 
     def __init__(
-        self, model: Model, reads: Space | None, chooser: Chooser, batching: Batching
+        self, model: Model, reads: Space | None, chooser: ActionChooser, batching: Batching
     ) -> None:
         self.reads, self.batching = reads, batching
         self.model, self.chooser, self.is_reset = model, chooser, model.is_reset
@@ -56,12 +58,12 @@ class ModelPolicy:
     def __exit__(self, *error: Any) -> None:
         entered(self.model).__exit__(*error)
 
-    def start(self, context: Context) -> State:
+    def start(self, context: Context) -> EpisodeState:
         """Returns the state of a new episode."""
         self.model.begin(context.seed)
-        return State(context, self.model.memory)
+        return EpisodeState(context, self.model.memory)
 
-    def act(self, observations: Any, states: Sequence[State | None]) -> Any:
+    def act(self, observations: Any, states: Sequence[EpisodeState | None]) -> Any:
         """Returns an array of B actions."""
         masks = self.chooser.masks(states)
         outputs = self._outputs(observations, states, masks)
@@ -71,16 +73,20 @@ class ModelPolicy:
         return actions
 
     def distribution(
-        self, observations: Any, states: Sequence[State | None], masks: Array | None, taken: Array
-    ) -> Outputs:
+        self,
+        observations: Any,
+        states: Sequence[EpisodeState | None],
+        masks: Array | None,
+        taken: Array,
+    ) -> ModelOutputs:
         """Returns what it would choose from. No model's memory depends on the action taken."""
         outputs = self._outputs(observations, states, self.chooser.logged_masks(masks))
         self._remember(outputs, states)
         return self.chooser.under_logged(outputs, masks)
 
     def _outputs(
-        self, observations: Any, states: Sequence[State | None], masks: Array | None
-    ) -> Outputs:
+        self, observations: Any, states: Sequence[EpisodeState | None], masks: Array | None
+    ) -> ModelOutputs:
         if self.reads is None:
             observations = stacked(observations)
         if not (initial := self.model.memory):
@@ -88,7 +94,7 @@ class ModelPolicy:
         rows = [s.memory if s and RESTART not in s.context.info else initial for s in states]
         return self.model(observations, list(map(np.stack, zip(*rows, strict=True))), masks)
 
-    def _remember(self, outputs: Outputs, states: Sequence[State | None]) -> None:
+    def _remember(self, outputs: ModelOutputs, states: Sequence[EpisodeState | None]) -> None:
         for row, state in enumerate(states):
             if state:
                 state.memory = [part[row] for part in outputs.memory]

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as kinds
 
-from rlgauge.core.agents import FitContext, Fitted
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Batching, Context, Space, Spaces
-from rlgauge.core.pure import Actor
-from rlgauge.core.seeds import stream, stream_seed
+from rlgauge.core.interfaces.agents import FitContext, FittedAgent
+from rlgauge.core.interfaces.jax_protocols import JaxActor
+from rlgauge.core.interfaces.protocols import Batching, Context, Space, Spaces
+from rlgauge.core.randomness.seeds import stream, stream_seed
 from rlgauge.policies.networks.distributions import Array, UniformBox, UniformChoice
 from rlgauge.policies.running.agents import BareAgent
-from rlgauge.policies.running.choosing import Chooser, Masking, Outputs, choice_sizes
+from rlgauge.policies.running.choosing import ActionChooser, Masking, ModelOutputs, choice_sizes
 from rlgauge.policies.running.streams import choices, draws
 
 
@@ -26,12 +26,12 @@ class RandomAgent(BareAgent):
 
     masking: Masking = "obeyed"
 
-    def fit(self, context: FitContext) -> Fitted:
+    def fit(self, context: FitContext) -> FittedAgent:
         """Fits any action space."""
         self.build(context.spaces)
-        return Fitted(self, ("it draws each action uniformly",), "sampled")
+        return FittedAgent(self, ("it draws each action uniformly",), "sampled")
 
-    def compile(self, action_space: Space) -> Actor:
+    def compile(self, action_space: Space) -> JaxActor:
         """Returns the same baseline in JAX."""
         from rlgauge.policies.inference.jax.functions import random_actor
 
@@ -65,7 +65,7 @@ class RandomPolicy:
 
     def __init__(self, space: Space, masking: Masking) -> None:
         self._space = space
-        self._chooser = Chooser(space, True, masking)
+        self._chooser = ActionChooser(space, True, masking)
         self._has_met_masks = False
         self._is_uniform_box = (
             type(space) is kinds.Box
@@ -89,16 +89,16 @@ class RandomPolicy:
 
     def distribution(
         self, observations: Any, states: Sequence[Any], masks: Array | None, taken: Array
-    ) -> Outputs:
+    ) -> ModelOutputs:
         """Returns the uniform distribution over the legal actions."""
         space: Any = self._space
         if sizes := choice_sizes(space):
             choice = UniformChoice(tuple(sizes), space.shape, getattr(space, "start", None))
             logits = np.zeros((len(states), sum(sizes)))
-            return self._chooser.under_logged(Outputs(choice, logits), masks)
+            return self._chooser.under_logged(ModelOutputs(choice, logits), masks)
         if not space.is_bounded():
             raise InputError("`random` needs the bounds of the actions. Name the `env`.")
-        return Outputs(UniformBox(space.low, space.high), np.zeros((len(states), 0)))
+        return ModelOutputs(UniformBox(space.low, space.high), np.zeros((len(states), 0)))
 
     def _masked(self, states: Sequence[Any]) -> list[Any]:
         masks = [self._chooser.mask(s.context) if type(s) is _Maskable else None for s in states]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rlgauge.core.seeds import stream
+from rlgauge.core.randomness.seeds import stream
 
 _BLOCK = 64
 _WORDS = struct.Struct("<16Q")

@@ -6,15 +6,21 @@ from typing import Any
 
 from typing_extensions import Self
 
-from rlgauge.core.records import RunWarning
-from rlgauge.results.decisions import wording
-from rlgauge.results.decisions.doubts import find_doubts
-from rlgauge.results.decisions.judging import Judge
-from rlgauge.results.decisions.records import Difference, Standing
-from rlgauge.results.decisions.samples import Field, Run
-from rlgauge.results.estimates import Winner
-from rlgauge.results.text import aligned, as_html, warning_blocks, warning_lines, wrapped
-from rlgauge.stats.contrasts import Level
+from rlgauge.core.data.records import RunWarning
+from rlgauge.results.decisions import comparison_text
+from rlgauge.results.decisions.comparer import PolicyComparer
+from rlgauge.results.decisions.comparison_warnings import find_doubts
+from rlgauge.results.decisions.records import Difference, PolicyRank
+from rlgauge.results.decisions.samples import LabelledRun, PolicySamples
+from rlgauge.results.output.formatting import (
+    aligned,
+    as_html,
+    warning_blocks,
+    warning_lines,
+    wrapped,
+)
+from rlgauge.results.summaries.estimates import Winner
+from rlgauge.stats.contrasts import ConfidenceLevel
 from rlgauge.suite.decisions import CompareOptions
 
 
@@ -35,7 +41,7 @@ class Comparison:
 
     answer: str
     comparisons: list[Difference]
-    ranking: list[Standing]
+    ranking: list[PolicyRank]
     winner: Winner | None
     metric: str
     confidence: float
@@ -44,14 +50,16 @@ class Comparison:
 
     @classmethod
     def of(
-        cls, runs: Sequence[Run], options: CompareOptions, noted: Sequence[RunWarning] = ()
+        cls, runs: Sequence[LabelledRun], options: CompareOptions, noted: Sequence[RunWarning] = ()
     ) -> Self:
         """Compares the policies of some runs, whose own warnings are `noted`."""
-        entered, first = Field(runs, options.metric), runs[0].manifest
+        entered, first = PolicySamples(runs, options.metric), runs[0].manifest
         is_raced = any(c.stopped_by == "race" for run in runs for c in run.manifest.cells)
         is_agreed = all(run.manifest.bounds == first.bounds for run in runs)
         bounds = entered.bounds(first.bounds if is_agreed else None)
-        judge = Judge(entered, options, Level(first.confidence, is_raced, bounds))
+        judge = PolicyComparer(
+            entered, options, ConfidenceLevel(first.confidence, is_raced, bounds)
+        )
         rows = {scope: judge.differences(scope) for scope in judge.scopes}
         ranks = {scope: judge.ranking(scope, rows[scope]) for scope in judge.scopes}
         if options.baseline:
@@ -61,13 +69,14 @@ class Comparison:
         order = dict.fromkeys([main, *rows])
         differences = [row for scope in order for row in rows[scope]]
         return cls(
-            wording.about_envs(entered) + wording.answer(rows[main], ranks[main], winner, options),
+            comparison_text.about_envs(entered)
+            + comparison_text.answer(rows[main], ranks[main], winner, options),
             differences,
             [row for scope in order for row in ranks[scope]],
             winner,
             options.metric,
             first.confidence,
-            wording.notes(judge, differences),
+            comparison_text.notes(judge, differences),
             list(dict.fromkeys([*find_doubts(judge, differences), *noted])),
         )
 
@@ -77,14 +86,16 @@ class Comparison:
 
     def to_text(self, full: bool = False) -> str:
         """Returns what `print` shows. With `full`, every pair on every condition."""
-        grids, is_whole = wording.grids(self.comparisons, self.ranking, self.confidence, full)
+        grids, is_whole = comparison_text.grids(
+            self.comparisons, self.ranking, self.confidence, full
+        )
         rest = ["The other rows are in the JSON, and are printed with --full."] * (not is_whole)
         notes = "\n".join(map(wrapped, self.notes + rest))
         blocks = [wrapped(self.answer), *map(aligned, grids), notes]
         return "\n\n".join(blocks + warning_blocks(self.warnings))
 
     def _repr_html_(self) -> str:
-        grids = wording.grids(self.comparisons, self.ranking, self.confidence, False)[0]
+        grids = comparison_text.grids(self.comparisons, self.ranking, self.confidence, False)[0]
         return as_html(grids, [*self.notes, *warning_lines(self.warnings)], self.answer)
 
     def __repr__(self) -> str:

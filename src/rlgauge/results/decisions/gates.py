@@ -7,16 +7,16 @@ one that should have missed must have a wrong interval.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError
-from rlgauge.core.records import RunWarning
 from rlgauge.core.text import listing
-from rlgauge.results.decisions.doubts import protocol_doubts
-from rlgauge.results.decisions.judging import difference
-from rlgauge.results.decisions.samples import Field, Run
-from rlgauge.results.rows import RATES
-from rlgauge.results.summary import Summary
-from rlgauge.results.text import figures
-from rlgauge.stats.contrasts import Level
+from rlgauge.results.decisions.comparer import difference
+from rlgauge.results.decisions.comparison_warnings import protocol_doubts
+from rlgauge.results.decisions.samples import LabelledRun, PolicySamples
+from rlgauge.results.output.formatting import figures
+from rlgauge.results.store.rows import RATES
+from rlgauge.results.summaries.summary import Summary
+from rlgauge.stats.contrasts import ConfidenceLevel
 from rlgauge.suite.decisions import Gates
 
 _Ends = tuple[float | None, float | None, float | None]
@@ -50,7 +50,7 @@ class Gate:
 
 
 def judge_gates(
-    run: Run, summaries: Sequence[Summary], gates: Gates, baseline: Run | None
+    run: LabelledRun, summaries: Sequence[Summary], gates: Gates, baseline: LabelledRun | None
 ) -> tuple[list[Gate], list[RunWarning]]:
     """Judges every cell but those of a baseline in the run itself.
 
@@ -74,11 +74,11 @@ def judge_gates(
             )
     if gates.no_worse_than is None:
         return found, []
-    field = Field([run._replace(label="this"), *filter(None, [baseline])], "return")
+    field = PolicySamples([run._replace(label="this"), *filter(None, [baseline])], "return")
     ours = dict(zip(run.manifest.policies, field.policies, strict=False))
     rivals = {policy: field.policies[at] for policy, at in rivals_of(run, baseline, gates).items()}
     is_raced = any(cell.stopped_by == "race" for cell in run.manifest.cells)
-    level = Level(run.manifest.confidence, is_raced, field.bounds(run.manifest.bounds))
+    level = ConfidenceLevel(run.manifest.confidence, is_raced, field.bounds(run.manifest.bounds))
     for s in judged:
         a, b = (field.samples.get((p, s.condition)) for p in (ours[s.policy], rivals[s.policy]))
         ends, fault = (None, None, None), ""
@@ -93,7 +93,7 @@ def judge_gates(
     return found, protocol_doubts(field)
 
 
-def rivals_of(run: Run, baseline: Run | None, gates: Gates) -> dict[str, int]:
+def rivals_of(run: LabelledRun, baseline: LabelledRun | None, gates: Gates) -> dict[str, int]:
     """Returns the position of each policy's baseline among those of both runs.
 
     In another run, that is its only policy or the one of the same name.

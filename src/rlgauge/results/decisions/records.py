@@ -39,7 +39,7 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class Standing:
+class PolicyRank:
     """A policy's place among the others.
 
     Attributes:

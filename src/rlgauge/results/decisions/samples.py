@@ -11,17 +11,25 @@ import pyarrow as pa
 
 from rlgauge.core.errors import InputError, suggest
 from rlgauge.core.text import listing
-from rlgauge.results.manifest import CellRecord, Manifest
-from rlgauge.results.rows import METRIC, RATES, RETURN, STORED, counted_values, is_null, numbers
+from rlgauge.results.store.manifest import CellRecord, Manifest
+from rlgauge.results.store.rows import (
+    METRIC,
+    RATES,
+    RETURN,
+    STORED,
+    counted_values,
+    is_null,
+    numbers,
+)
 from rlgauge.stats.betting import within
-from rlgauge.stats.contrasts import Contrast, Level, Term, average, contrast
+from rlgauge.stats.contrasts import ConfidenceLevel, Contrast, WeightedMean, average, contrast
 from rlgauge.stats.intervals import rate_interval
 from rlgauge.stats.resampling import mixed
 
 _PLAIN = {"return": RETURN, "discounted_return": "discounted_return", "length": "length"}
 
 
-class Run(NamedTuple):
+class LabelledRun(NamedTuple):
     """What a run is called beside others, what it is of, and each cell's reported episodes."""
 
     label: str
@@ -40,7 +48,7 @@ class Sample:
         manifest: Its run's.
     """
 
-    term: Term
+    term: WeightedMean
     failed: bool
     cell: CellRecord
     manifest: Manifest
@@ -86,11 +94,11 @@ def sample_of(manifest: Manifest, cell: CellRecord, table: pa.Table, column: str
     if table["reset_options"].null_count < len(table):
         options = [zlib.crc32((text or "").encode()) for text in table["reset_options"].to_pylist()]
         keys = (mixed(keys) ^ np.array(options, np.uint64)).view(np.int64)
-    term = Term(keys[known], values).at(np.full(len(values), np.isfinite(values).all()))
+    term = WeightedMean(keys[known], values).at(np.full(len(values), np.isfinite(values).all()))
     return Sample(term, not (known | is_null(table, "error")).all(), cell, manifest)
 
 
-class Field:
+class PolicySamples:
     """The policies of some runs, side by side.
 
     A name that several runs have is told apart by the run's label. Conditions are matched by
@@ -104,7 +112,7 @@ class Field:
         failed: The policies that have failed episodes without a value.
     """
 
-    def __init__(self, runs: Sequence[Run], metric: str) -> None:
+    def __init__(self, runs: Sequence[LabelledRun], metric: str) -> None:
         columns = {n for run in runs for n in run.tables[0].column_names[len(STORED) :]}
         self.column = column_of(metric, columns)
         self.samples: dict[tuple[str, str], Sample] = {}
@@ -140,7 +148,7 @@ class Field:
         kept = all(within(sample.term.values, declared) for sample in self.samples.values())
         return declared if kept else None
 
-    def mean(self, policy: str, conditions: Iterable[str], level: Level) -> Contrast:
+    def mean(self, policy: str, conditions: Iterable[str], level: ConfidenceLevel) -> Contrast:
         """Returns a policy's mean over some conditions. A rate on one has Wilson's interval."""
         terms = self.terms(policy, conditions, 1)
         found = contrast(average(terms), level)
@@ -151,6 +159,6 @@ class Field:
             *found[:2], *rate_interval(int(values.sum()), len(values), level.confidence)
         )
 
-    def terms(self, policy: str, conditions: Iterable[str], sign: int) -> list[Term]:
+    def terms(self, policy: str, conditions: Iterable[str], sign: int) -> list[WeightedMean]:
         """Returns a policy's values on some conditions, negated if less is better."""
         return [self.samples[policy, condition].term.times(sign) for condition in conditions]

@@ -2,13 +2,13 @@
 
 import gymnasium
 
-from rlgauge.core.agents import Agent, compiled
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Env
-from rlgauge.core.pure import Actor
+from rlgauge.core.interfaces.agents import Agent, compiled
+from rlgauge.core.interfaces.jax_protocols import JaxActor
+from rlgauge.core.interfaces.protocols import Env
 
 
-def actor_of(agent: Agent, env: Env) -> Actor:
+def actor_of(agent: Agent, env: Env) -> JaxActor:
     """Returns an agent's actor for an environment's spaces.
 
     Raises:

@@ -11,26 +11,31 @@ import jax
 import numpy as np
 from gymnasium import spaces as kinds
 
-from rlgauge.core import tracing
-from rlgauge.core.agents import FitContext, Fitted
+from rlgauge.core import jax_tracing
+from rlgauge.core.data.records import ActionMode
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Batching, Context, Policy, Space, Spaces
-from rlgauge.core.pure import Actor, PurePolicy, WithoutParams
-from rlgauge.core.records import ActionMode
+from rlgauge.core.interfaces.agents import FitContext, FittedAgent
+from rlgauge.core.interfaces.jax_protocols import JaxActor, PurePolicy, WithoutParams
+from rlgauge.core.interfaces.protocols import Batching, Context, Policy, Space, Spaces
 from rlgauge.policies.inference.fixed_rows import FixedRows, default_width
 from rlgauge.policies.inference.jax.functions import function_actor, memory_of
 from rlgauge.policies.networks.distributions import Array
 from rlgauge.policies.networks.spaces import example
 from rlgauge.policies.protocol import LoadedPolicy
-from rlgauge.policies.readings.questions import SCALES, ambiguous, range_choices, squashed_range
+from rlgauge.policies.readings.ambiguity_errors import (
+    SCALES,
+    ambiguous,
+    range_choices,
+    squashed_range,
+)
 from rlgauge.policies.running.agents import BareAgent
-from rlgauge.policies.running.held import Held
+from rlgauge.policies.running.user_object import UserObject
 from rlgauge.suite.policy_options import PolicyOptions
 
 _EXAMPLES = 32
 
 
-def load_pure(held: Held, options: PolicyOptions) -> LoadedPolicy:
+def load_pure(held: UserObject, options: PolicyOptions) -> LoadedPolicy:
     """Prepares a policy, which is identified by its arrays as well as by its code."""
     digest, size, policy = hashlib.sha256(), 0, _as_policy(held)
     for path, leaf in jax.tree.leaves_with_path((policy.params, policy.memory)):
@@ -55,7 +60,7 @@ def load_pure(held: Held, options: PolicyOptions) -> LoadedPolicy:
     )
 
 
-def _as_policy(held: Held) -> PurePolicy:
+def _as_policy(held: UserObject) -> PurePolicy:
     """Anything else is a function of an observation and a key, such as Brax's."""
     if isinstance(held.value, PurePolicy):
         return held.value
@@ -66,7 +71,7 @@ def _as_policy(held: Held) -> PurePolicy:
 class JaxAgent(BareAgent):
     """A `PurePolicy`, its options, and the rows of each call outside the JAX engine."""
 
-    held: Held
+    held: UserObject
     options: PolicyOptions
     width: int
 
@@ -75,13 +80,13 @@ class JaxAgent(BareAgent):
         """The function and its parameters."""
         return _as_policy(self.held)
 
-    def fit(self, context: FitContext) -> Fitted:
+    def fit(self, context: FitContext) -> FittedAgent:
         """Traces it, and runs it on a few observations to see its range and whether it draws."""
         options = self.options
         reading: tuple[str, ...] = ("the JAX function gets one observation",)
         if options.action_output is not None:
             reading += (f"its output {options.action_output} decides the action",)
-        fitted = Fitted(self, reading, gives_distribution=False, is_inferred=True)
+        fitted = FittedAgent(self, reading, gives_distribution=False, is_inferred=True)
         if not context.has_exact_spaces:  # The engine traces it with the real observations.
             limits = None
             with suppress(Exception):  # An outline of the observations may not do for it.
@@ -124,7 +129,7 @@ class JaxAgent(BareAgent):
         actions = act(params, jax.random.key(seed), observations, actor.memory)[0]
         return np.asarray(actions).reshape(_EXAMPLES, -1)
 
-    def compile(self, action_space: Space) -> Actor:
+    def compile(self, action_space: Space) -> JaxActor:
         """Returns it as the JAX engine calls it."""
         options = self.options
         return function_actor(self.policy, action_space, options.sampled, options.action_output)
@@ -161,7 +166,7 @@ def _scrambled(params: Any, scale: float, seed: int) -> Any:
 
 
 @dataclass(slots=True)
-class _State:
+class _JaxEpisodeState:
     root: Any
     memory: Any
     step: int = 0
@@ -172,26 +177,28 @@ class _OnHost:
 
     batching: Batching = "sensitive"
 
-    def __init__(self, actor: Actor, spaces: Spaces) -> None:
+    def __init__(self, actor: JaxActor, spaces: Spaces) -> None:
         assert spaces.observation is not None
         assert spaces.action is not None
         self.reads, self._dtype = spaces.observation, spaces.action.dtype
         observation = jax.tree.map(lambda x: x[0], example(self.reads, np.random.default_rng(0), 1))
         like = memory_of(actor, observation)
         self._params = jax.device_put(actor.params)
-        self._spare = _State(tracing.root_keys(0), jax.device_get(tracing.cast(actor.memory, like)))
+        self._spare = _JaxEpisodeState(
+            jax_tracing.root_keys(0), jax.device_get(jax_tracing.cast(actor.memory, like))
+        )
 
         def act(params: Any, root: Any, step: Any, observation: Any, memory: Any) -> Any:
-            key = tracing.policy_key(root, step)
+            key = jax_tracing.policy_key(root, step)
             action, memory, is_finite = actor.act(params, key, observation, memory)
-            return action, tracing.cast(memory, like), is_finite
+            return action, jax_tracing.cast(memory, like), is_finite
 
         self._act = jax.jit(jax.vmap(act, (None, 0, 0, 0, 0)))
 
-    def start(self, context: Context) -> _State:
-        return _State(tracing.root_keys(context.seed), self._spare.memory)
+    def start(self, context: Context) -> _JaxEpisodeState:
+        return _JaxEpisodeState(jax_tracing.root_keys(context.seed), self._spare.memory)
 
-    def act(self, observations: Any, states: Sequence[_State | None]) -> Any:
+    def act(self, observations: Any, states: Sequence[_JaxEpisodeState | None]) -> Any:
         rows = [state or self._spare for state in states]
         roots, steps = np.stack([r.root for r in rows]), np.array([r.step for r in rows], np.int32)
         memory = jax.tree.map(lambda *parts: np.stack(parts), *(row.memory for row in rows))

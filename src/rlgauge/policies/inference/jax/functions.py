@@ -8,19 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces as kinds
 
-from rlgauge.core import tracing
+from rlgauge.core import jax_tracing
+from rlgauge.core.data.nested_arrays import spaces_key
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Space
-from rlgauge.core.pure import Actor, PurePolicy
-from rlgauge.core.structures import spaces_key
+from rlgauge.core.interfaces.jax_protocols import JaxActor, PurePolicy
+from rlgauge.core.interfaces.protocols import Space
 from rlgauge.core.text import listing
-from rlgauge.policies.readings.questions import Choice, ambiguous
+from rlgauge.policies.readings.ambiguity_errors import ReadingOption, ambiguous
 from rlgauge.policies.running.choosing import choice_sizes
 
 
 def function_actor(
     policy: PurePolicy, space: Space, sampled: bool, action_output: str | None = None
-) -> Actor:
+) -> JaxActor:
     """Returns the actor of an apply function."""
     apply = (sampled and policy.when_sampled) or policy.apply
     has_memory, takes_key = policy.memory is not None, policy.takes_key
@@ -36,8 +36,15 @@ def function_actor(
         action, is_finite = _action(outputs, space, jax.random.fold_in(key, 1) if sampled else None)
         return action, memory, is_finite
 
-    form = tracing.hashable(apply), has_memory, takes_key, sampled, action_output, spaces_key(space)
-    return Actor(form, act, policy.params, policy.memory)
+    form = (
+        jax_tracing.hashable(apply),
+        has_memory,
+        takes_key,
+        sampled,
+        action_output,
+        spaces_key(space),
+    )
+    return JaxActor(form, act, policy.params, policy.memory)
 
 
 def _is_distribution(output: Any) -> bool:
@@ -69,7 +76,7 @@ def _part_that_acts(outputs: tuple[Any, ...], space: Any, chosen: str | None) ->
         axes = math.inf if _is_distribution(first) else jnp.ndim(first)
         fitting = [0, *(at for at in fitting[1:] if getattr(outputs[at], "ndim", axes) >= axes)]
     if len(fitting) > 1:
-        raise ambiguous([Choice({"action_output": at}) for at in fitting])
+        raise ambiguous([ReadingOption({"action_output": at}) for at in fitting])
     return first
 
 
@@ -113,7 +120,7 @@ def _given(action: Any, space: Any) -> tuple[Any, Any]:
     return action.astype(jnp.int32), is_legal.all()
 
 
-def random_actor(space: Any) -> Actor:
+def random_actor(space: Any) -> JaxActor:
     """Returns one that draws uniformly, or from a normal distribution where there are no bounds."""
     sizes = choice_sizes(space)
     if not (sizes or isinstance(space, kinds.Box)):
@@ -129,16 +136,18 @@ def random_actor(space: Any) -> Actor:
             action = jnp.clip(jax.random.normal(key, space.shape), space.low, space.high)
         return action, memory, True
 
-    return Actor(("random", spaces_key(space)), act)
+    return JaxActor(("random", spaces_key(space)), act)
 
 
-def memory_of(actor: Actor, observation: Any) -> Any:
+def memory_of(actor: JaxActor, observation: Any) -> Any:
     """Traces an actor, and returns the shapes of its memory."""
     shape = jax.tree.map(lambda part: part.shape, observation)
-    _, later, _ = tracing.shapes_of(
+    _, later, _ = jax_tracing.shapes_of(
         actor.act,
-        *(actor.params, tracing.root_keys(0), observation, actor.memory),
+        *(actor.params, jax_tracing.root_keys(0), observation, actor.memory),
         what="The policy",
         remedy=f"Check that its parameters are those of this network, for observations of {shape}.",
     )
-    return tracing.widest(jax.eval_shape(lambda x: x, actor.memory), later, "The policy's memory")
+    return jax_tracing.widest(
+        jax.eval_shape(lambda x: x, actor.memory), later, "The policy's memory"
+    )

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces as kinds
 
-from rlgauge.core.pure import Actor
-from rlgauge.core.structures import is_image, spaces_key
+from rlgauge.core.data.nested_arrays import is_image, spaces_key
+from rlgauge.core.interfaces.jax_protocols import JaxActor
 from rlgauge.policies.inference.jax.functions import chosen
 from rlgauge.policies.networks.description import (
     Activation,
@@ -43,7 +43,7 @@ ACTIVATIONS: dict[str, Any] = {
 }
 
 
-def network_actor(network: Network, sampled: bool) -> Actor:
+def network_actor(network: Network, sampled: bool) -> JaxActor:
     """Returns an actor whose weights and normalizer are arguments."""
     chains = network.trunk, network.center, network.spread if sampled else ()
     layers: Any = tuple(
@@ -75,7 +75,9 @@ def network_actor(network: Network, sampled: bool) -> Actor:
         type(distribution),
         *(getattr(distribution, n, None) for n in ("squashed", "spread")),
     )
-    return Actor((layers, kind, sampled, scales, spaces_key(seen), spaces_key(space)), act, params)
+    return JaxActor(
+        (layers, kind, sampled, scales, spaces_key(seen), spaces_key(space)), act, params
+    )
 
 
 def _encoded(observation: Any, space: Any, normalizers: Any, scales_images: bool) -> Any:

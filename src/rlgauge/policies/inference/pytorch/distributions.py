@@ -9,37 +9,37 @@ import torch
 from gymnasium import spaces as kinds
 from torch import distributions as families
 
+from rlgauge.core.data.nested_arrays import as_numpy
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Space
-from rlgauge.core.structures import as_numpy
+from rlgauge.core.interfaces.protocols import Space
 from rlgauge.policies.networks.distributions import Array, Bernoulli, Categorical, Distribution
 from rlgauge.policies.networks.spaces import outline
 from rlgauge.policies.readings.heads import categorical
-from rlgauge.policies.running.choosing import Outputs, choice_sizes
+from rlgauge.policies.running.choosing import ModelOutputs, choice_sizes
 
 
-def outputs_of(given: Any, space: Space | None, rows: int, clip: bool = True) -> Outputs:
+def outputs_of(given: Any, space: Space | None, rows: int, clip: bool = True) -> ModelOutputs:
     """Returns our form of a distribution over the actions of a batch."""
     parts = [_bare(part) for part in (given if isinstance(given, list | tuple) else [given])]
     first = parts[0]
     if all(isinstance(p, families.Categorical | families.OneHotCategorical) for p in parts):
         logits = np.concatenate([as_numpy(p.logits).reshape(rows, -1) for p in parts], axis=1)
         if space is None:
-            return Outputs(Categorical(logits.shape[1:]), logits)
+            return ModelOutputs(Categorical(logits.shape[1:]), logits)
         is_discrete = isinstance(space, kinds.Discrete | kinds.MultiDiscrete)
         _require(is_discrete and logits.shape[1] == sum(choice_sizes(space)), given, space)
-        return Outputs(categorical(space), logits)
+        return ModelOutputs(categorical(space), logits)
     shape = getattr(space, "shape", None) or tuple(first.batch_shape + first.event_shape)[1:]
     size = math.prod(first.batch_shape + first.event_shape)
     _require(len(parts) == 1 and size == rows * math.prod(shape), given, space)
     if isinstance(first, families.Bernoulli):
         _require(not isinstance(space, kinds.Box), given, space)
         shape = () if isinstance(space, kinds.Discrete) else shape
-        return Outputs(Bernoulli(shape), as_numpy(first.logits).reshape(rows, -1))
+        return ModelOutputs(Bernoulli(shape), as_numpy(first.logits).reshape(rows, -1))
     _require(space is None or isinstance(space, kinds.Box), given, space)
     center = as_numpy(_draw(first, None)).reshape(rows, *shape)
     bounds = (space.low, space.high) if clip and isinstance(space, kinds.Box) else None
-    return Outputs(_Continuous(first, shape, bounds), center, _spread(first))
+    return ModelOutputs(_Continuous(first, shape, bounds), center, _spread(first))
 
 
 def squashed(distribution: Any, space: Any) -> Any:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlgauge.core.protocols import Spaces
-from rlgauge.core.structures import mapped
-from rlgauge.policies.inference.pytorch.owned import evaluating, modules_in
+from rlgauge.core.data.nested_arrays import mapped
+from rlgauge.core.interfaces.protocols import Spaces
 from rlgauge.policies.inference.pytorch.placing import tensor_maker
+from rlgauge.policies.inference.pytorch.submodules import evaluating, modules_in
 from rlgauge.policies.networks.distributions import Array
 from rlgauge.policies.readings.arguments import (
     MASKS,
@@ -25,7 +25,7 @@ from rlgauge.policies.readings.heads import Head
 from rlgauge.policies.readings.methods import resolved
 from rlgauge.policies.readings.outputs import split_memory
 from rlgauge.policies.readings.reading import Reading
-from rlgauge.policies.running.choosing import Outputs, choice_sizes
+from rlgauge.policies.running.choosing import ModelOutputs, choice_sizes
 from rlgauge.policies.running.model_policy import Model
 
 
@@ -67,7 +67,9 @@ class ModuleModel(Model):
             self._reset(seed)
         self._kept = initial_memory(self._owner, self._memory_names)
 
-    def __call__(self, observations: Any, memory: Sequence[Array], masks: Array | None) -> Outputs:
+    def __call__(
+        self, observations: Any, memory: Sequence[Array], masks: Array | None
+    ) -> ModelOutputs:
         """Returns the distribution that the reading makes of the module's result."""
         rows = self._reading.call.width
         return self._head(self._reading.output.pick(self.result(observations, masks)), rows)

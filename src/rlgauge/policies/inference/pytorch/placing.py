@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlgauge.core.structures import mapped
+from rlgauge.core.data.nested_arrays import mapped
 from rlgauge.policies.inference.devices import choose_device
-from rlgauge.policies.inference.pytorch.owned import device_of, parameter_count
+from rlgauge.policies.inference.pytorch.submodules import device_of, parameter_count
 
 no_gradients = torch.no_grad
 

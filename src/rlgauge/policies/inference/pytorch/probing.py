@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from rlgauge.core.structures import as_numpy
+from rlgauge.core.data.nested_arrays import as_numpy
 from rlgauge.policies.networks.distributions import Array
 
 #: A network's last layer is among its smaller ones, and larger ones are slow to draw.

@@ -10,9 +10,9 @@ from gymnasium import spaces as kinds
 from tensordict import TensorDict
 from tensordict.nn import InteractionType, ProbabilisticTensorDictModule, set_interaction_type
 
+from rlgauge.core.data.nested_arrays import as_numpy
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Spaces
-from rlgauge.core.structures import as_numpy
+from rlgauge.core.interfaces.protocols import Spaces
 from rlgauge.core.text import listing
 from rlgauge.policies.inference.pytorch.distributions import outputs_of
 from rlgauge.policies.readings.python_agent import PythonAgent

@@ -7,21 +7,21 @@ from typing import Any
 
 import cloudpickle
 
-from rlgauge.core.agents import FitContext, Fitted
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError, describe, warnings_ignored
-from rlgauge.core.protocols import Policy, Spaces
-from rlgauge.core.records import RunWarning
+from rlgauge.core.interfaces.agents import FitContext, FittedAgent
+from rlgauge.core.interfaces.protocols import Policy, Spaces
 from rlgauge.core.text import listing
 from rlgauge.policies.inference.fixed_rows import FixedRows, default_width
-from rlgauge.policies.inference.pytorch.owned import parameter_count
 from rlgauge.policies.inference.pytorch.placing import module_device
+from rlgauge.policies.inference.pytorch.submodules import parameter_count
 from rlgauge.policies.loaders.rllib.parts import Parts, Snapshot, from_checkpoint, from_live
 from rlgauge.policies.loaders.rllib.policy import ModulePolicy
 from rlgauge.policies.loaders.rllib.team import SeatPolicy
 from rlgauge.policies.networks.spaces import TrainedSpaces
-from rlgauge.policies.protocol import LoadedPolicy, Saved
+from rlgauge.policies.protocol import LoadedPolicy, PolicyFiles
 from rlgauge.policies.running.agents import BareAgent
-from rlgauge.policies.running.choosing import Chooser, Masking, masking
+from rlgauge.policies.running.choosing import ActionChooser, Masking, masking
 from rlgauge.suite.policy_options import PolicyOptions
 
 
@@ -71,8 +71,8 @@ def load_rllib(source: Any, options: PolicyOptions) -> LoadedPolicy:
     )
 
 
-def _saved(snapshot: Snapshot) -> Saved:
-    return Saved("policy.pkl", {"policy.pkl": cloudpickle.dumps(snapshot)})
+def _saved(snapshot: Snapshot) -> PolicyFiles:
+    return PolicyFiles("policy.pkl", {"policy.pkl": cloudpickle.dumps(snapshot)})
 
 
 _NO_CONNECTORS = RunWarning(
@@ -115,16 +115,16 @@ class _ModuleAgent(BareAgent):
     device: str
     width: int
 
-    def fit(self, context: FitContext) -> Fitted:
-        doubts = self._trained_as(context.spaces.agent).check(context.spaces)
+    def fit(self, context: FitContext) -> FittedAgent:
+        caveats = self._trained_as(context.spaces.agent).check(context.spaces)
         reading = ("its RLModule runs between its connectors, with any filter frozen",)
-        return Fitted(self, reading, doubts=doubts)
+        return FittedAgent(self, reading, caveats=caveats)
 
     def build(self, spaces: Spaces) -> Policy:
         modules, pipelines = _made(parts := self.snapshot.parts())
         trained = self._trained_as(spaces.agent)
         reads = trained.observation if spaces.observation is None else spaces.observation
-        chooser = Chooser(trained.action, self.sampled, self.masking)
+        chooser = ActionChooser(trained.action, self.sampled, self.masking)
         settings = pipelines, reads, chooser, parts.steps, self.device
         placed = {key: module.to(self.device) for key, module in modules.items()}
         if self.tells_agents_apart:

@@ -12,7 +12,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.identity import identify, name_of, plain
+from rlgauge.core.identity.hashing import identify, name_of, plain
 from rlgauge.formats.trusted_pickles import run_pickle
 from rlgauge.policies.loaders.rllib.layout import CONSTRUCTOR, MODULES
 from rlgauge.policies.protocol import TrainingEnv

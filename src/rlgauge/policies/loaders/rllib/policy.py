@@ -13,14 +13,14 @@ from gymnasium.spaces import Box
 from ray.rllib.core.distribution.torch import torch_distribution as theirs
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
+from rlgauge.core.data.nested_arrays import detached, is_finite, mapped, rows_of
 from rlgauge.core.errors import InputError
-from rlgauge.core.global_state import RandomState, preserved_random_state
-from rlgauge.core.protocols import Batching, Context, Space
-from rlgauge.core.structures import detached, is_finite, mapped, rows_of
+from rlgauge.core.interfaces.protocols import Batching, Context, Space
+from rlgauge.core.randomness.global_state import RandomState, preserved_random_state
 from rlgauge.policies.inference.pytorch.distributions import outputs_of
-from rlgauge.policies.networks.distributions import Array, Given, RangeMap, Rescaled
+from rlgauge.policies.networks.distributions import Array, Deterministic, RangeMap, Rescaled
 from rlgauge.policies.networks.spaces import example
-from rlgauge.policies.running.choosing import Chooser, Outputs, State
+from rlgauge.policies.running.choosing import ActionChooser, EpisodeState, ModelOutputs
 
 ACTIONS, _INPUTS, FOR_ENV = "actions", "action_dist_inputs", "actions_for_env"
 #: An episode object is cut this often, to this many steps, so that it does not grow for ever.
@@ -29,11 +29,11 @@ _CUT_EVERY, _LOOKBACK = 512, 64
 _USUAL_CONNECTORS = 5
 
 #: From what a module gives for a batch to its actions, on the module's own scale.
-Choose = Callable[[Outputs], Array]
+Choose = Callable[[ModelOutputs], Array]
 
 
 @dataclass(slots=True)
-class _Episode(State):
+class _RLlibEpisodeState(EpisodeState):
     """`memory` is RLlib's episode, and `taken` the action that it has not been told of yet."""
 
     taken: tuple[Any, dict[str, Any]] | None = None
@@ -58,7 +58,7 @@ class ModulePolicy:
         module: Any,
         pipelines: Sequence[Any],
         reads: Space,
-        chooser: Chooser,
+        chooser: ActionChooser,
         steps: int,
         device: str,
     ) -> None:
@@ -84,34 +84,40 @@ class ModulePolicy:
             self._act(example(self.reads, np.random.default_rng(0), 1), states, choose)
             return before.has_moved()
 
-    def start(self, context: Context) -> _Episode:
+    def start(self, context: Context) -> _RLlibEpisodeState:
         """Returns the state of a new episode."""
-        return _Episode(context, None)
+        return _RLlibEpisodeState(context, None)
 
-    def act(self, observations: Any, states: Sequence[_Episode | None]) -> Any:
+    def act(self, observations: Any, states: Sequence[_RLlibEpisodeState | None]) -> Any:
         """Returns a list of B actions."""
         choose = partial(self.chooser.choose, states=states, masks=self.chooser.masks(states))
         return self._act(observations, states, choose)
 
     def distribution(
-        self, observations: Any, states: Sequence[_Episode | None], masks: Any, taken: Array
-    ) -> Outputs:
+        self,
+        observations: Any,
+        states: Sequence[_RLlibEpisodeState | None],
+        masks: Any,
+        taken: Array,
+    ) -> ModelOutputs:
         """Returns what it would choose from, and tells its episodes of the actions `taken`."""
-        seen: list[Outputs] = []
+        seen: list[ModelOutputs] = []
 
-        def follow_the_log(outputs: Outputs) -> Array:
+        def follow_the_log(outputs: ModelOutputs) -> Array:
             seen.append(self.chooser.under_logged(outputs, masks))
             return self._mapping.inverse(taken).astype(np.float32) if self._mapping else taken
 
         actions = self._act(observations, states, follow_the_log)
         if not seen:  # The module or its connectors have chosen by themselves.
             rows = np.array([actions[0] if action is None else action for action in actions])
-            return Outputs(Given(taken.shape[1:]), rows)
+            return ModelOutputs(Deterministic(taken.shape[1:]), rows)
         if self._mapping:
             return seen[0]._replace(distribution=Rescaled(seen[0].distribution, self._mapping))
         return seen[0]
 
-    def _act(self, observations: Any, states: Sequence[_Episode | None], choose: Choose) -> Any:
+    def _act(
+        self, observations: Any, states: Sequence[_RLlibEpisodeState | None], choose: Choose
+    ) -> Any:
         live = {row: state for row, state in enumerate(states) if state}
         for row, state in live.items():
             self._observe(state, detached(mapped(lambda part, at=row: part[at], observations)))  # type: ignore[misc]
@@ -143,7 +149,7 @@ class ModulePolicy:
             actions[row] = detached(given[at])
         return actions
 
-    def _observe(self, state: _Episode, observation: Any) -> None:
+    def _observe(self, state: _RLlibEpisodeState, observation: Any) -> None:
         context, episode = state.context, state.memory
         if episode is None:
             episode = state.memory = SingleAgentEpisode(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rlgauge.core.errors import InputError, require
-from rlgauge.core.references import descends_from
+from rlgauge.core.identity.code_references import descends_from
 from rlgauge.policies.loaders.rllib import layout
 from rlgauge.policies.protocol import LoadedPolicy, Source
 from rlgauge.suite.policy_options import PolicyOptions

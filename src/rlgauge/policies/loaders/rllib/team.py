@@ -9,8 +9,8 @@ import tree
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 
+from rlgauge.core.data.nested_arrays import detached, is_finite, mapped
 from rlgauge.core.errors import InputError
-from rlgauge.core.structures import detached, is_finite, mapped
 from rlgauge.policies.loaders.rllib.policy import ACTIONS, FOR_ENV, Choose, ModulePolicy
 
 

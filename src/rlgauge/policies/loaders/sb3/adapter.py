@@ -13,8 +13,8 @@ from gymnasium import spaces
 
 from rlgauge import wrappers
 from rlgauge.core.errors import InputError
-from rlgauge.core.protocols import Env
-from rlgauge.core.references import reference
+from rlgauge.core.identity.code_references import reference
+from rlgauge.core.interfaces.protocols import Env
 from rlgauge.policies.loaders.sb3.zoo import ZooRecord
 from rlgauge.policies.networks.description import Normalizer, Normalizers
 from rlgauge.wrappers.atari import shows_screen
@@ -43,7 +43,7 @@ INVISIBLE = frozenset(
 
 
 @dataclass(frozen=True)
-class Piece:
+class WrapperSpec:
     """One wrapper of an adapter, its identity, whether it is foreign code, and its statistics."""
 
     wrap: Callable[[Env], Env]
@@ -52,7 +52,7 @@ class Piece:
     normalizers: tuple[Normalizer, ...] = ()
 
 
-def configured_wrappers(record: ZooRecord, trust: bool) -> list[Piece]:
+def configured_wrappers(record: ZooRecord, trust: bool) -> list[WrapperSpec]:
     """Returns the wrappers that a Zoo config lists. Unknown ones need `trust`."""
     pieces = []
     for path, kwargs in record.wrappers:
@@ -73,10 +73,10 @@ def configured_wrappers(record: ZooRecord, trust: bool) -> list[Piece]:
                 kwargs = {"max_episode_steps": max(1, int(kwargs["max_episode_steps"]))}
             wrap = functools.partial(_EQUIVALENTS[name], **kwargs)
             wrap = functools.partial(for_screens, wrap=wrap) if name == "AtariWrapper" else wrap
-            pieces.append(Piece(wrap, {"name": name, "kwargs": kwargs}))
+            pieces.append(WrapperSpec(wrap, {"name": name, "kwargs": kwargs}))
         elif trust:
             code = reference({":".join(path.rsplit(".", 1)): kwargs})
-            pieces.append(Piece(code, code.describe(), foreign=True))
+            pieces.append(WrapperSpec(code, code.describe(), foreign=True))
         else:
             raise InputError(
                 f"{record.config} says that the policy was trained behind {path}, and using that "

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from rlgauge.formats.arrays import number_of
 from rlgauge.formats.files import FormatError
-from rlgauge.formats.pickles import Name
+from rlgauge.formats.pickles import PickledName
 from rlgauge.policies.loaders.sb3.checkpoint import Checkpoint
 from rlgauge.policies.networks.description import (
     Activation,
@@ -41,7 +41,7 @@ from rlgauge.policies.running.choosing import choice_sizes
 
 _CLASS = re.compile(r"(?:stable_baselines3|sb3_contrib)\.([\w.]+)\.policies\.\w+")
 _STOCK_EXTRACTORS = [
-    Name(f"stable_baselines3.common.{module}.{name}")
+    PickledName(f"stable_baselines3.common.{module}.{name}")
     for module in ("torch_layers", "policies")
     for name in ("FlattenExtractor", "CombinedExtractor", "NatureCNN")
 ]
@@ -180,7 +180,7 @@ class _Reader:
         given = self.checkpoint.policy_kwargs.get("activation_fn")
         if given is None:
             return Activation(default)
-        path = given.path if isinstance(given, Name) else "a function"
+        path = given.path if isinstance(given, PickledName) else "a function"
         name = path.rpartition(".")[2]
         if not (path.startswith("torch.nn.") and name in ACTIVATIONS):
             raise UnsupportedError(f"its activation, {path}, is not one of torch.nn's common ones")

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rlgauge.core.agents import Agent, FitContext
-from rlgauge.core.protocols import Env, Space, Spaces
-from rlgauge.core.records import RunWarning
-from rlgauge.core.structures import is_image
+from rlgauge.core.data.nested_arrays import is_image
+from rlgauge.core.data.records import RunWarning
+from rlgauge.core.interfaces.agents import Agent, FitContext
+from rlgauge.core.interfaces.protocols import Env, Space, Spaces
 from rlgauge.formats.arrays import number_of
 from rlgauge.policies.adapters.normalizers import Normalize
 from rlgauge.policies.adapters.wrappers import Adapted
-from rlgauge.policies.loaders.sb3.adapter import Piece, for_screens
+from rlgauge.policies.loaders.sb3.adapter import WrapperSpec, for_screens
 from rlgauge.policies.loaders.sb3.architectures import is_deterministic, is_maskable
 from rlgauge.policies.loaders.sb3.checkpoint import Checkpoint
 from rlgauge.policies.networks.agent import NetworkAgent
@@ -24,9 +24,9 @@ from rlgauge.suite.policy_options import PolicyOptions
 from rlgauge.wrappers import Atari, FrameStack
 
 
-def normalizing(normalizers: Normalizers) -> Piece:
+def normalizing(normalizers: Normalizers) -> WrapperSpec:
     """Returns the piece of an adapter that applies frozen statistics."""
-    return Piece(
+    return WrapperSpec(
         functools.partial(Normalize, normalizers=normalizers),
         None,
         False,
@@ -34,10 +34,10 @@ def normalizing(normalizers: Normalizers) -> Piece:
     )
 
 
-def stacking(size: int, trained: Space, **axis: Any) -> Piece:
+def stacking(size: int, trained: Space, **axis: Any) -> WrapperSpec:
     """Returns the piece of an adapter that stacks frames, for a network with these inputs."""
     identity = {"name": "FrameStack", "size": size, **axis}
-    return Piece(functools.partial(_stack, size=size, shape=trained.shape, **axis), identity)
+    return WrapperSpec(functools.partial(_stack, size=size, shape=trained.shape, **axis), identity)
 
 
 def _stack(env: Env, size: int, shape: Any, **axis: Any) -> Env:
@@ -55,20 +55,22 @@ def _unwrapped_slot(env: Env) -> Env:
     return env
 
 
-def _implied(trained: TrainedSpaces, pieces: Sequence[Piece], normalizes: bool) -> list[Piece]:
+def _implied(
+    trained: TrainedSpaces, pieces: Sequence[WrapperSpec], normalizes: bool
+) -> list[WrapperSpec]:
     """Returns the start of an adapter that no file records. It acts only where it has to."""
     names = {piece.identity.get("name") for piece in pieces if piece.identity}
-    implied = [Piece(_unwrapped_slot, None)] * (normalizes or "FrameStack" in names)
+    implied = [WrapperSpec(_unwrapped_slot, None)] * (normalizes or "FrameStack" in names)
     shape = trained.observation.shape or ()
     if is_image(trained.observation) and shape[1] == shape[2] and "AtariWrapper" not in names:
         frames = 1 if "FrameStack" in names else shape[0]
         wrap = functools.partial(_usual_atari, side=shape[1], frames=frames)
-        implied.append(Piece(functools.partial(for_screens, wrap=wrap), None))
+        implied.append(WrapperSpec(functools.partial(for_screens, wrap=wrap), None))
     return implied
 
 
 def behind(
-    agent: Agent, pieces: Sequence[Piece], checks: Sequence[Callable[[FitContext], None]]
+    agent: Agent, pieces: Sequence[WrapperSpec], checks: Sequence[Callable[[FitContext], None]]
 ) -> Adapted:
     """Puts an agent behind the pieces of an adapter."""
     names = [piece.identity["name"] for piece in pieces if piece.identity]
@@ -83,7 +85,7 @@ def assemble(
     checkpoint: Checkpoint,
     core: Network | Callable[[], Any],
     trained: TrainedSpaces,
-    pieces: Sequence[Piece],
+    pieces: Sequence[WrapperSpec],
     normalizers: Normalizers,
     options: PolicyOptions,
     checks: Sequence[Callable[[FitContext], None]] = (),

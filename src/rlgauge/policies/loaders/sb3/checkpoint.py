@@ -12,10 +12,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from rlgauge.core.protocols import Space
+from rlgauge.core.interfaces.protocols import Space
 from rlgauge.formats.arrays import read_space
 from rlgauge.formats.files import MIB, Archive, FormatError, parse_json
-from rlgauge.formats.pickles import Name, mapping_of, read_pickle
+from rlgauge.formats.pickles import PickledName, mapping_of, read_pickle
 from rlgauge.formats.torch_weights import read_state_dict
 
 MAX_DATA_BYTES = 64 * MIB
@@ -28,7 +28,7 @@ class Checkpoint:
 
     Attributes:
         policy_class: The class's dotted name, or "" if the class itself was pickled.
-        policy_kwargs: Its arguments, with classes as passive `Name`s.
+        policy_kwargs: Its arguments, with classes as passive `PickledName`s.
         observation_space: What the network saw.
         action_space: What it acted in.
         weights: The policy's state dict.
@@ -66,7 +66,7 @@ def read_checkpoint(content: bytes) -> Checkpoint:
     if kwargs is None:
         raise FormatError("its policy_kwargs are damaged")
     return Checkpoint(
-        policy_class.path if isinstance(policy_class, Name) else "",
+        policy_class.path if isinstance(policy_class, PickledName) else "",
         kwargs,
         read_space(_pickle_in(data["observation_space"]) or b""),
         read_space(_pickle_in(data["action_space"]) or b""),

@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError, require
-from rlgauge.core.identity import content_hash
-from rlgauge.core.protocols import Space
-from rlgauge.core.records import RunWarning
+from rlgauge.core.identity.hashing import content_hash
+from rlgauge.core.interfaces.protocols import Space
 from rlgauge.formats.files import reading
 from rlgauge.policies.adapters.normalizers import load_normalizers
-from rlgauge.policies.loaders.sb3.adapter import JoinGoal, Piece, configured_wrappers
+from rlgauge.policies.loaders.sb3.adapter import JoinGoal, WrapperSpec, configured_wrappers
 from rlgauge.policies.loaders.sb3.architectures import UnsupportedError, read_network
 from rlgauge.policies.loaders.sb3.assembly import assemble, normalizing, stacking
 from rlgauge.policies.loaders.sb3.checkpoint import Checkpoint, read_checkpoint
-from rlgauge.policies.loaders.sb3.evidence import LastObservations
+from rlgauge.policies.loaders.sb3.missing_normalizer import LastObservations
 from rlgauge.policies.loaders.sb3.side_files import find_normalizer
 from rlgauge.policies.loaders.sb3.zoo import ZooRecord, find_zoo_folder, read_zoo_folder
 from rlgauge.policies.networks.description import Normalizers, parts_of
@@ -72,7 +72,7 @@ def load(source: Source, options: PolicyOptions) -> LoadedPolicy:
             normalizers = {}
         pieces.append(stacking(frames, space))
     if "model_class" in checkpoint.data and "n_sampled_goal" in checkpoint.data:
-        pieces.append(Piece(JoinGoal, None))
+        pieces.append(WrapperSpec(JoinGoal, None))
         normalizers = JoinGoal.join_normalizers(normalizers)
     _require_fit(normalizers, space, given)
 
@@ -114,7 +114,7 @@ def _core(
     return functools.partial(rebuild, content)
 
 
-def _time_limit(pieces: list[Piece]) -> int | None:
+def _time_limit(pieces: list[WrapperSpec]) -> int | None:
     limits = (
         p.identity["kwargs"] for p in pieces if p.identity and p.identity.get("name") == "TimeLimit"
     )

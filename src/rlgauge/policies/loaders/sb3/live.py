@@ -10,18 +10,18 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from rlgauge.core.identity import identify, plain
-from rlgauge.core.structures import as_numpy
+from rlgauge.core.data.nested_arrays import as_numpy
+from rlgauge.core.identity.hashing import identify, plain
 from rlgauge.formats.files import FormatError
-from rlgauge.formats.pickles import Name
-from rlgauge.policies.inference.pytorch.owned import describe_modules, is_module
+from rlgauge.formats.pickles import PickledName
+from rlgauge.policies.inference.pytorch.submodules import describe_modules, is_module
 from rlgauge.policies.loaders.objects import load_code
 from rlgauge.policies.loaders.sb3.architectures import read_network
 from rlgauge.policies.loaders.sb3.assembly import assemble, behind, normalizing
 from rlgauge.policies.loaders.sb3.checkpoint import Checkpoint
 from rlgauge.policies.loaders.sb3.live_wrappers import TrainingAdapter, training_adapter
 from rlgauge.policies.networks.spaces import TrainedSpaces
-from rlgauge.policies.protocol import LoadedPolicy, Saved, Source
+from rlgauge.policies.protocol import LoadedPolicy, PolicyFiles, Source
 from rlgauge.suite.policy_options import PolicyOptions
 
 _ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
@@ -85,7 +85,7 @@ def _copied(
     return replace(loaded, identity={**loaded.identity, **identity}, save=save)
 
 
-def _saved(model: Any, training: TrainingAdapter, options: PolicyOptions) -> Saved:
+def _saved(model: Any, training: TrainingAdapter, options: PolicyOptions) -> PolicyFiles:
     """Returns the zip, with side files under the names by which they are found beside it."""
     model.save(content := io.BytesIO())
     files = {"policy.zip": content.getvalue()}
@@ -105,7 +105,7 @@ def _saved(model: Any, training: TrainingAdapter, options: PolicyOptions) -> Sav
             config["env_wrapper"] = [{_ATARI_WRAPPER: piece["kwargs"]}]
     if config:
         files["policy/config.yml"] = json.dumps(config).encode()
-    return Saved("policy.zip", files, changes)
+    return PolicyFiles("policy.zip", files, changes)
 
 
 def _is_stock(code: Any) -> bool:
@@ -133,7 +133,11 @@ def _is_unaltered(policy: Any) -> bool:
 
 def _as_checkpoint(model: Any, policy: Any) -> Checkpoint:
     def name(kind: Any) -> Any:
-        return Name(f"{kind.__module__}.{kind.__qualname__}") if isinstance(kind, type) else kind
+        return (
+            PickledName(f"{kind.__module__}.{kind.__qualname__}")
+            if isinstance(kind, type)
+            else kind
+        )
 
     actor = getattr(policy, "actor", policy)
     kwargs = {

@@ -9,15 +9,15 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rlgauge.core.agents import Agent, FitContext, Fitted
 from rlgauge.core.errors import InputError
-from rlgauge.core.identity import plain
+from rlgauge.core.identity.hashing import plain
+from rlgauge.core.interfaces.agents import Agent, FitContext, FittedAgent
 from rlgauge.core.text import listing
 from rlgauge.policies.adapters.normalizers import Normalize, load_normalizers
 from rlgauge.policies.adapters.wrappers import Adapted
-from rlgauge.policies.loaders.sb3.adapter import INVISIBLE, Piece, for_screens
+from rlgauge.policies.loaders.sb3.adapter import INVISIBLE, WrapperSpec, for_screens
 from rlgauge.policies.loaders.sb3.assembly import normalizing, stacking
-from rlgauge.policies.loaders.sb3.evidence import LastObservations
+from rlgauge.policies.loaders.sb3.missing_normalizer import LastObservations
 from rlgauge.policies.networks.description import Normalizers
 from rlgauge.suite.policy_options import PolicyOptions
 from rlgauge.wrappers import Atari
@@ -48,7 +48,7 @@ class TrainingAdapter:
         gymnasium_normalizer: The statistics of a NormalizeObservation below all of that.
     """
 
-    pieces: list[Piece] = field(default_factory=list)
+    pieces: list[WrapperSpec] = field(default_factory=list)
     normalizers: Normalizers = field(default_factory=dict)
     digests: list[str] = field(default_factory=list)
     checks: list[Callable[[FitContext], None]] = field(default_factory=list)
@@ -197,7 +197,7 @@ class _GymnasiumNormalized(Adapted):
     mean: Any = None
     digest: str = ""
 
-    def fit(self, context: FitContext) -> Fitted:
+    def fit(self, context: FitContext) -> FittedAgent:
         own = [layer for layer in context.layers if _name_of(layer) == _NORMALIZES]
         if not own:
             fitted = super().fit(context)
@@ -210,7 +210,7 @@ class _GymnasiumNormalized(Adapted):
         )
 
 
-def _atari_of(vector: Any) -> list[Piece]:
+def _atari_of(vector: Any) -> list[WrapperSpec]:
     """Reads the settings of the first slot's AtariWrapper, in whichever process that is."""
     names = _slot_classes(vector)
     if "WarpFrame" not in names:
@@ -227,10 +227,10 @@ def _atari_of(vector: Any) -> list[Piece]:
         "action_repeat_probability": setting("StickyActionEnv", "action_repeat_probability", 0),
     }
     wrap = functools.partial(for_screens, wrap=functools.partial(Atari, **kwargs))
-    return [Piece(wrap, {"name": "AtariWrapper", "kwargs": kwargs})]
+    return [WrapperSpec(wrap, {"name": "AtariWrapper", "kwargs": kwargs})]
 
 
-def _stack_of(stack: Any, trained: Any) -> Piece:
+def _stack_of(stack: Any, trained: Any) -> WrapperSpec:
     def axis(part: Any) -> int | None:
         usual = part.compute_stacking(stack.n_stack, part.observation_space)[0]
         return None if usual == part.channels_first else 0 if part.channels_first else -1

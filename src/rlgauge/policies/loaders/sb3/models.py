@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from rlgauge.core.references import descends_from
+from rlgauge.core.identity.code_references import descends_from
 from rlgauge.policies.protocol import LoadedPolicy, Source
-from rlgauge.policies.running.held import hold
+from rlgauge.policies.running.user_object import hold
 from rlgauge.suite.policy_options import PolicyOptions
 
 

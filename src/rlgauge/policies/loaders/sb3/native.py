@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlgauge.core.agents import FitContext, Fitted
 from rlgauge.core.errors import InputError, describe
-from rlgauge.core.identity import content_hash
-from rlgauge.core.protocols import Policy, Spaces
-from rlgauge.core.references import defining_file, is_installed
+from rlgauge.core.identity.code_references import defining_file, is_installed
+from rlgauge.core.identity.hashing import content_hash
+from rlgauge.core.interfaces.agents import FitContext, FittedAgent
+from rlgauge.core.interfaces.protocols import Policy, Spaces
 from rlgauge.policies.inference.fixed_rows import FixedRows, default_width
-from rlgauge.policies.inference.pytorch.owned import parameter_count
 from rlgauge.policies.inference.pytorch.placing import module_device
+from rlgauge.policies.inference.pytorch.submodules import parameter_count
 from rlgauge.policies.loaders.sb3.checkpoint import read_checkpoint
-from rlgauge.policies.networks.distributions import Array, Given
+from rlgauge.policies.networks.distributions import Array, Deterministic
 from rlgauge.policies.networks.spaces import TrainedSpaces
 from rlgauge.policies.protocol import LoadedPolicy
 from rlgauge.policies.running.agents import BareAgent
-from rlgauge.policies.running.choosing import Chooser, Masking, Outputs, masking
-from rlgauge.policies.running.held import Held
+from rlgauge.policies.running.choosing import ActionChooser, Masking, ModelOutputs, masking
 from rlgauge.policies.running.model_policy import Model, ModelPolicy
+from rlgauge.policies.running.user_object import UserObject
 from rlgauge.suite.policy_options import PolicyOptions
 
 
@@ -70,7 +70,7 @@ def load_native(
     files = {defining_file(module) for module in policy.modules()}
     code = sorted(content_hash(f.read_bytes()) for f in files if f and not is_installed(f))
     return LoadedPolicy(
-        _NativeAgent(Held(policy, make), trained, sampled, obeys, epsilon, device, width),
+        _NativeAgent(UserObject(policy, make), trained, sampled, obeys, epsilon, device, width),
         {"masks": obeys, "code": code},
         reproducibility="unverified",
         device=device,
@@ -80,7 +80,7 @@ def load_native(
 
 @dataclass(frozen=True, eq=False)
 class _NativeAgent(BareAgent):
-    held: Held
+    held: UserObject
     trained: TrainedSpaces
     sampled: bool
     masking: Masking
@@ -88,15 +88,15 @@ class _NativeAgent(BareAgent):
     device: str
     width: int
 
-    def fit(self, context: FitContext) -> Fitted:
+    def fit(self, context: FitContext) -> FittedAgent:
         reading = ("Stable-Baselines3's own `predict` gets a batch of observations",)
-        return Fitted(self, reading, doubts=self.trained.check(context.spaces))
+        return FittedAgent(self, reading, caveats=self.trained.check(context.spaces))
 
     def build(self, spaces: Spaces) -> Policy:
         """SB3 samples from the global generators, so sampled episodes run one at a time."""
         reads = self.trained.observation if spaces.observation is None else spaces.observation
         model = _Predicting(self, self.trained.key_in(reads))
-        chooser = Chooser(self.trained.action, False, self.masking)
+        chooser = ActionChooser(self.trained.action, False, self.masking)
         policy = ModelPolicy(model, reads, chooser, "opaque" if self.sampled else "sensitive")
         return policy if self.sampled else FixedRows(policy, self.width)
 
@@ -108,7 +108,9 @@ class _Predicting(Model):
         if shape := getattr(self._policy, "lstm_hidden_state_shape", None):
             self.memory = [np.zeros((shape[0], shape[2]), np.float32)] * 2
 
-    def __call__(self, observations: Any, memory: Sequence[Array], masks: Array | None) -> Outputs:
+    def __call__(
+        self, observations: Any, memory: Sequence[Array], masks: Array | None
+    ) -> ModelOutputs:
         agent, policy = self._agent, self._policy
         if agent.sampled and getattr(getattr(policy, "actor", policy), "use_sde", False):
             policy.reset_noise()
@@ -120,4 +122,6 @@ class _Predicting(Model):
         )
         if agent.sampled and agent.epsilon and np.random.random() < agent.epsilon:
             actions = np.random.randint(policy.action_space.n, size=1)
-        return Outputs(Given(), actions, None, [part.swapaxes(0, 1) for part in state or ()])
+        return ModelOutputs(
+            Deterministic(), actions, None, [part.swapaxes(0, 1) for part in state or ()]
+        )

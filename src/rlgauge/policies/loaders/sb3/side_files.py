@@ -4,9 +4,9 @@ import glob
 import re
 from pathlib import Path
 
+from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError
-from rlgauge.core.records import RunWarning
-from rlgauge.policies.loaders.sb3.evidence import REMEDY, Evidence
+from rlgauge.policies.loaders.sb3.missing_normalizer import REMEDY, Evidence
 from rlgauge.policies.loaders.sb3.zoo import ZooRecord
 
 _SNAPSHOT = re.compile(r"(.*)_(\d+)_steps")
@@ -81,9 +81,9 @@ def _require_none_needed(
     checkpoint: Path, folders: list[Path], record: ZooRecord, evidence: Evidence
 ) -> None:
     if evidence == "yes":
-        witness = record.config if record.normalizes else "the checkpoint"
+        recorder = record.config if record.normalizes else "the checkpoint"
         raise InputError(
-            f"The normalizer of {checkpoint} is missing: {witness} shows "
+            f"The normalizer of {checkpoint} is missing: {recorder} shows "
             f"that it was trained behind a VecNormalize, and {folders[0]} has no vecnormalize.pkl. "
             f"Without it the score would be wrong. {REMEDY}"
         )

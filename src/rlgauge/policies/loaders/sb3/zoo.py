@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.identity import is_in_memory, plain
+from rlgauge.core.identity.hashing import is_in_memory, plain
 from rlgauge.core.text import shorten
 from rlgauge.formats.files import FormatError, reading
 from rlgauge.formats.yaml_files import Tagged, read_yaml

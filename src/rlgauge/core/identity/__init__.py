@@ -1,0 +1,1 @@
+"""Whether two policies or conditions are the same, and how to make one again."""

@@ -1,0 +1,1 @@
+"""Episode seeds, random streams, and the global generators."""

@@ -1,0 +1,1 @@
+"""The estimators of a value, and the losses."""

@@ -1,0 +1,1 @@
+"""Takes a policy through the shards of a log, on an executor."""

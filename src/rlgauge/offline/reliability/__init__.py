@@ -1,0 +1,1 @@
+"""Whether an estimate is to be believed, and the ranking that follows."""

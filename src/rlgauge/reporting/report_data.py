@@ -1,0 +1,114 @@
+"""All that a report is made of, worked out once."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from typing_extensions import Self
+
+from rlgauge.aggregates.api import aggregate
+from rlgauge.aggregates.results import Aggregates
+from rlgauge.core.data.records import RunWarning
+from rlgauge.core.errors import InputError
+from rlgauge.core.paths import user_path
+from rlgauge.offline import stored_estimates
+from rlgauge.offline.results import OfflineResults
+from rlgauge.results.decisions.comparison import Comparison
+from rlgauge.results.decisions.gates import Gate
+from rlgauge.results.decisions.samples import PolicySamples
+from rlgauge.results.results import Results, as_results
+from rlgauge.results.store.folder import holds_run
+from rlgauge.stats.contrasts import ConfidenceLevel
+from rlgauge.suite.decisions import Gates
+
+
+@dataclass(frozen=True)
+class ReportData:
+    """Episodes, estimates from logs and aggregates, any of which may be absent."""
+
+    results: Results | None
+    offline: list[stored_estimates.StoredEstimates]
+    folder: Path | None = None
+    given: Aggregates | None = None
+
+    @classmethod
+    def of(cls, source: Any) -> Self:
+        """Reads a folder, or takes what `evaluate`, `estimate` or `aggregate` returned."""
+        if isinstance(source, Aggregates):
+            return cls(None, [], given=source)
+        if isinstance(source, OfflineResults):
+            return cls(None, [stored_estimates.StoredEstimates(source)])
+        offline = []
+        if isinstance(source, str | os.PathLike):
+            offline = stored_estimates.read(folder := user_path(source))
+            if offline and not holds_run(folder):
+                return cls(None, offline, folder)
+        (results,) = as_results([source])
+        return cls(results, offline, results._folder)
+
+    @property
+    def metric(self) -> str:
+        """What the run chose by."""
+        return self.results._goal.metric if self.results else "return"
+
+    @cached_property
+    def field(self) -> PolicySamples:
+        """That metric's values."""
+        assert self.results
+        return PolicySamples([self.results._run()], self.metric)
+
+    @cached_property
+    def level(self) -> ConfidenceLevel:
+        """That of a single interval."""
+        assert self.results
+        manifest = self.results._manifest
+        return ConfidenceLevel(manifest.confidence, bounds=self.field.bounds(manifest.bounds))
+
+    @cached_property
+    def comparison(self) -> Comparison | None:
+        """The comparison, if two policies have values on a common condition."""
+        with suppress(InputError):
+            if self.results and not self.results.cross_play:
+                return self.results.compare()
+        return None
+
+    @cached_property
+    def gates(self) -> list[Gate]:
+        """Those that it was judged by. A baseline in another folder is not looked for."""
+        if not self.results or self.results.gates:
+            return self.results.gates if self.results else []
+        manifest = self.results._manifest
+        asked = {name: manifest.settings.get(name) for name in Gates.model_fields}
+        if str(asked["no_worse_than"]) not in manifest.policies:
+            del asked["no_worse_than"]
+        with suppress(InputError):  # There are none.
+            return self.results.judge(**asked).gates
+        return []
+
+    @cached_property
+    def policies(self) -> list[str]:
+        """The policies that have values, the best first."""
+        ranked = [row.policy for row in self.comparison.ranking] if self.comparison else []
+        return list(dict.fromkeys([*ranked, *(policy for policy, _ in self.field.samples)]))
+
+    @cached_property
+    def aggregates(self) -> Aggregates | None:
+        """The aggregates, if the labels name several training runs."""
+        policies = self.results._manifest.policies.values() if self.results else ()
+        runs = {(policy.algorithm, policy.run) for policy in policies}
+        with suppress(InputError):
+            if len(runs) > len({algorithm for algorithm, _ in runs}):
+                return aggregate(self.results, resamples=10_000)
+        return self.given
+
+    @cached_property
+    def warnings(self) -> list[RunWarning]:
+        """Those of every part. Of a kind that the run itself has, only the run's."""
+        own = self.results.warnings if self.results else []
+        parts = [self.comparison, self.aggregates, *(entry.results for entry in self.offline)]
+        codes = {warning.code for warning in own}
+        others = (w for part in parts if part for w in part.warnings if w.code not in codes)
+        return list(dict.fromkeys([*own, *others]))

@@ -1,0 +1,143 @@
+"""The sections that are not about single episodes: aggregates, and estimates from logs."""
+
+from collections.abc import Iterator
+
+from rlgauge.aggregates.results import TITLES
+from rlgauge.reporting import chart_specs
+from rlgauge.reporting.chart import COLOURS
+from rlgauge.reporting.page_elements import Section, estimated, first_of, spanned, table
+from rlgauge.reporting.report_data import ReportData
+
+_MOST_DOTS = 60
+
+
+def aggregates(data: ReportData) -> Iterator[Section]:
+    """Algorithms over their training runs."""
+    if not (found := data.aggregates):
+        return
+    score = "normalized score" if found.normalized else "score"
+    parts = [
+        chart_specs.dots(
+            title,
+            [
+                {"name": r.algorithm, **spanned((r.value, r.ci_low, r.ci_high))}
+                for r in found.aggregates
+                if r.metric == metric
+            ],
+            title,
+        )
+        for metric, title in TITLES.items()
+        if found.normalized or metric != "optimality_gap"
+    ]
+    pairs = (
+        {"a": r.a, "b": r.b, **estimated("P(a beats b)", (r.value, r.ci_low, r.ci_high))}
+        for r in found.improvements
+    )
+    chart = chart_specs.panels("Algorithms over training runs", parts, 300)
+    notes = ["Here the unit is the training run, and the intervals are a stratified bootstrap's."]
+    yield Section(
+        "aggregates", chart.title, notes, chart, table("Probability of improvement", pairs)
+    )
+
+    names = list(dict.fromkeys(row.algorithm for row in found.aggregates))
+    shown, cut = names[: len(COLOURS)], first_of(len(COLOURS), len(names), "algorithms")
+    rows = [
+        {"name": r.algorithm, "x": r.threshold, **spanned((r.value, r.ci_low, r.ci_high))}
+        for r in found.profiles
+        if r.algorithm in shown
+    ]
+    chart = chart_specs.curves(
+        "Performance profiles", rows, (score, "share of runs above it"), True
+    )
+    yield Section("profiles", chart.title, cut, chart)
+    rows = [
+        {"name": r.algorithm, "x": r.step, **spanned((r.value, r.ci_low, r.ci_high))}
+        for r in found.curves
+        if r.metric == "iqm" and r.algorithm in shown
+    ]
+    if len({row["x"] for row in rows}) > 1:
+        chart = chart_specs.curves(
+            "Sample efficiency", rows, ("training step", f"IQM of the {score}")
+        )
+        yield Section("efficiency", chart.title, cut, chart)
+
+
+def offline(data: ReportData) -> Iterator[Section]:
+    """The latest estimates with their verdicts, and those of snapshots over their steps."""
+    if not data.offline:
+        return
+    history = sorted((e for e in data.offline if e.step is not None), key=lambda e: e.step or 0)
+    values = [
+        {
+            "name": e.method,
+            "x": entry.step,
+            **spanned((e.value, e.ci_low, e.ci_high)),
+            "verdict": e.verdict,
+        }
+        for entry in history
+        for e in entry.results.estimates
+        if e.verdict != "unreliable" and e.value is not None
+    ]
+    losses = [
+        {"name": x.group or x.loss, "x": entry.step, **spanned((x.mean, x.ci_low, x.ci_high))}
+        for entry in history
+        for x in entry.results.losses
+    ]
+    for name, title, rows, note in [
+        ("offline_learning", "Estimated value", values, "Unreliable estimates are left out."),
+        (
+            "loss",
+            "Validation loss",
+            losses,
+            "It says how like the log a policy acts, not how well.",
+        ),
+    ]:
+        if len({row["x"] for row in rows}) > 1:
+            chart = chart_specs.curves(title, rows, ("training step", title.lower()))
+            yield Section(name, title, [note], chart)
+
+    latest = data.offline[-1].results
+    # An unreliable one may be off by orders of magnitude, which would flatten all the others.
+    dots = [
+        {
+            "name": f"{e.policy}: {e.method}",
+            **spanned((e.value, e.ci_low, e.ci_high)),
+            "kind": e.verdict,
+        }
+        for e in latest.estimates
+        if e.verdict != "unreliable" and e.value is not None
+    ]
+    title, own = "Estimates from the log", getattr(latest.log.mean_return, "mean", None)
+    drawn = (
+        chart_specs.dots(
+            title, dots[:_MOST_DOTS], "discounted return", ["reliable", "doubtful"], own
+        )
+        if dots
+        else None
+    )
+    estimates = (
+        {
+            "policy": e.policy,
+            "method": e.method,
+            **estimated("value", (e.value, e.ci_low, e.ci_high)),
+            "effective episodes": e.ess,
+            "verdict": e.verdict,
+            "reason": e.reason,
+        }
+        for e in latest.estimates
+    )
+    fits = (
+        {
+            "policy": x.policy,
+            "logged policy": x.group,
+            "loss": x.loss,
+            **estimated("mean", (x.mean, x.ci_low, x.ci_high)),
+        }
+        for x in latest.losses
+    )
+    notes = [f"From {latest.log.episodes:,} logged episodes."]
+    notes += [
+        "The dashed line is the log's own mean. Unreliable estimates are only in the table."
+    ] * bool(dots)
+    tables = table("Estimates", estimates, len(latest.estimates) > 14) + table("Losses", fits)
+    yield Section("offline", title, notes, drawn, tables)

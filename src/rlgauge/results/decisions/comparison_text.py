@@ -1,0 +1,149 @@
+"""A comparison as sentences and tables."""
+
+from collections.abc import Sequence
+
+from rlgauge.core.text import listing, one_line
+from rlgauge.results.decisions.comparer import PolicyComparer
+from rlgauge.results.decisions.records import Difference, PolicyRank
+from rlgauge.results.decisions.samples import PolicySamples
+from rlgauge.results.output.formatting import TextTable, figures, spelled_estimate
+from rlgauge.results.output.summary_tables import winner_text
+from rlgauge.results.summaries.estimates import Winner
+from rlgauge.suite.decisions import CompareOptions
+
+_LISTED = 30
+OVERALL = "overall"
+
+
+def answer(
+    rows: Sequence[Difference],
+    ranking: Sequence[PolicyRank],
+    winner: Winner | None,
+    options: CompareOptions,
+) -> str:
+    """Returns the outcome on the only condition, or over all of them."""
+    if len(rows) == 1:
+        return _of_two(rows[0], options)
+    if options.baseline:
+        groups = {
+            verdict: [row.a for row in rows if row.verdict == verdict]
+            for verdict in ("better", "worse", "equivalent", "undecided")
+        }
+        parts = [f"{verdict}: {listing(names)}" for verdict, names in groups.items() if names]
+        return f"Against {options.baseline}, {'; '.join(parts)}."
+    if winner:
+        return winner_text(winner, len(ranking))
+    return "No best policy can be named: episodes failed, or no condition is common to all."
+
+
+def about_envs(field: PolicySamples) -> str:
+    """Returns a sentence to go before the answer, if that sets one environment against another."""
+    for condition in field.conditions:
+        samples = filter(
+            None, (field.samples.get((policy, condition)) for policy in field.policies)
+        )
+        envs = dict.fromkeys(s.manifest.conditions[s.cell.condition].env for s in samples)
+        if len(envs) > 1:
+            return f"The runs are on different environments, {listing(list(envs))}. "
+    return ""
+
+
+def _of_two(row: Difference, options: CompareOptions) -> str:
+    size = spelled_estimate(row.difference, row.ci_low, row.ci_high)
+    where = "over all conditions" if row.condition is None else f"on {row.condition}"
+    fact = f"{where}: the difference in {options.metric} is {size}."
+    if row.verdict == "equivalent":
+        return f"{row.a} is equivalent to {row.b}, within {options.margin:g}, {fact}"
+    if row.verdict != "undecided":
+        return f"{row.a} is {row.verdict} than {row.b} {fact}"
+    advice = ""
+    if row.more_episodes:
+        advice = f" About {row.more_episodes:,} more episodes of each would settle it."
+    elif row.ci_low is not None and not (row.incomplete or options.margin):
+        advice = " To show that they are equivalent, give a margin."
+    return f"{row.a} against {row.b} is undecided {fact}{advice}"
+
+
+def notes(judge: PolicyComparer, rows: Sequence[Difference]) -> list[str]:
+    """Returns the sentences that say what the intervals are."""
+    level, lines = judge.level, []
+    kind = "guaranteed by the bounds" if level.bounds else "approximate"
+    pairing = "paired by seed" if all(row.paired for row in rows) else "not all paired"
+    lines.append(f"Differences are {pairing}, and their intervals are {kind}.")
+    if level.anytime:
+        lines.append("They allow for the race's stopping, and have the level that it went by.")
+    elif len(rows) > 1 and judge.options.correction != "none":
+        lines.append(
+            "They are widened to hold together"
+            + (
+                ": the overall ones, and those on single conditions."
+                if None in judge.scopes
+                else "."
+            )
+        )
+    if judge.leaders_only and not judge.options.baseline:
+        lines.append("There are so many pairs that each policy is compared only with the leader.")
+    if None in judge.scopes:
+        lines.append("Overall, each condition counts alike, in its own units.")
+    if judge.options.minimize:
+        lines.append(f"Less {judge.options.metric} is better.")
+    return lines
+
+
+def grids(
+    rows: Sequence[Difference], ranking: Sequence[PolicyRank], confidence: float, full: bool
+) -> tuple[list[TextTable], bool]:
+    """Returns the ranking and the differences, and whether those are all the rows."""
+    count = len(rows) + len(ranking)
+    main, leader = ranking[0].condition, ranking[0].policy
+    if not full and len(ranking) > _LISTED:
+        ranking = [row for row in ranking if row.condition == main][:_LISTED]
+    if not full and len(rows) > _LISTED:
+        rows = [row for row in rows if row.condition == main]
+    if not full and len(rows) > _LISTED:
+        rows = [row for row in rows if leader in (row.a, row.b)][:_LISTED]
+    interval = f"{confidence * 100:g}% interval"
+    places = [
+        {
+            "condition": row.condition or OVERALL,
+            "rank": f"{row.rank}" + f"-{row.last_rank}" * (row.last_rank > row.rank),
+            "policy": row.policy,
+            **_figures("mean", interval, row.mean, row),
+            "worst condition": row.worst_condition or "",
+            "its mean": "" if row.worst_mean is None else figures(row.worst_mean, None, None)[0],
+        }
+        for row in ranking
+    ]
+    pairs = [
+        {
+            "condition": row.condition or OVERALL,
+            "a": row.a,
+            "b": row.b,
+            **_figures("a - b", interval, row.difference, row),
+            "episodes": f"{row.episodes:,}",
+            "a is": row.verdict,
+            "more to settle": f"{row.more_episodes:,}" if row.more_episodes else "",
+            "a's worst condition": row.worst_condition or "",
+        }
+        for row in rows
+    ]
+    return [_grid(table) for table in (places, pairs) if table], len(places) + len(pairs) == count
+
+
+def _figures(
+    name: str, interval: str, value: float | None, row: Difference | PolicyRank
+) -> dict[str, str]:
+    text, ends = figures(value, row.ci_low, row.ci_high)
+    return {name: text + "*" * row.incomplete, interval: ends}
+
+
+def _grid(records: list[dict[str, str]]) -> TextTable:
+    """Leaves out the columns that say nothing."""
+    has_several = len({record["condition"] for record in records}) > 1
+    header = [
+        name
+        for name in records[0]
+        if any(record[name] for record in records) and (has_several or name != "condition")
+    ]
+    rows = [[one_line(record[name]) for name in header] for record in records]
+    return TextTable(header, rows, 2 + has_several)

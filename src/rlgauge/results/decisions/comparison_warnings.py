@@ -1,0 +1,92 @@
+"""The reasons to doubt a comparison."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rlgauge.core.data.records import RunWarning
+from rlgauge.core.text import counted, listing, shorten
+from rlgauge.results.decisions.comparer import PolicyComparer
+from rlgauge.results.decisions.records import Difference
+from rlgauge.results.decisions.samples import PolicySamples
+from rlgauge.results.output.formatting import unseen
+from rlgauge.stats.intervals import ENOUGH_EPISODES
+
+
+def find_doubts(judge: PolicyComparer, rows: Sequence[Difference]) -> Iterator[RunWarning]:
+    """Yields each kind once."""
+    field = judge.field
+    if field.failed:
+        yield RunWarning(
+            "failed-episodes",
+            f"Episodes of {listing(field.failed)} failed. The differences leave them out and may "
+            "flatter, so they stay undecided and no best is named. Mend the cause and repeat the "
+            "run, or set `failure_return`.",
+        )
+    yield from protocol_doubts(field)
+    cells = [(p, c) for p in field.policies for c in field.conditions]
+    if missing := [f"{p} on {c}" for p, c in cells if (p, c) not in field.samples]:
+        yield RunWarning(
+            "missing-cells",
+            f"There are no values for {listing(missing)}. The overall result is of the "
+            f"{counted(len(judge.common), 'condition')} that all of the rest have met. Evaluate "
+            "what is missing.",
+        )
+    if unpaired := [row for row in rows if not row.paired]:
+        yield RunWarning(
+            "unpaired",
+            f"The seeds differ for {_pairs(unpaired)}, so the comparison is unpaired. It holds, "
+            "but needs more episodes. Evaluate with the same `seed` to pair them.",
+        )
+    if blind := [row for row in rows if row.ci_low is None]:
+        yield RunWarning(
+            "few-episodes",
+            f"With {counted(min(row.episodes for row in blind), 'episode')} there is no interval "
+            f"for {_pairs(blind)}, and so no verdict. Run {ENOUGH_EPISODES} or more.",
+        )
+    decided = [row for row in rows if row.verdict != "undecided" and not judge.level.bounds]
+    if early := [row for row in decided if row.episodes < ENOUGH_EPISODES]:
+        yield early_verdict(_pairs(early), min(row.episodes for row in early))
+    if flat := list(filter(_is_flat, rows)):
+        yield RunWarning(
+            "zero-variance",
+            f"The difference is the same in every episode for {_pairs(flat)}, so its interval has "
+            f"no width. That is not certainty: {unseen(min(row.episodes for row in flat))}. Run "
+            "more episodes, or declare `bounds`.",
+        )
+
+
+def early_verdict(about: str, episodes: int) -> RunWarning:
+    """Warns of a decision on few episodes."""
+    return RunWarning(
+        "early-verdict",
+        f"The verdict on {about} rests on as few as {episodes:,} episodes. A policy that fails "
+        f"rarely may not have shown it yet. If that matters, run {ENOUGH_EPISODES} or more of "
+        "each, or declare `bounds`.",
+    )
+
+
+def protocol_doubts(field: PolicySamples) -> list[RunWarning]:
+    """Names the settings in which policies on one condition differ."""
+    first: dict[str, tuple[str, dict[str, object]]] = {}
+    found: dict[str, str] = {}
+    for (policy, condition), sample in field.samples.items():
+        ours = sample.protocol
+        other, theirs = first.setdefault(condition, (policy, ours))
+        for key in {**theirs, **ours}:
+            if theirs.get(key) != ours.get(key):
+                was, now = (shorten(str(side.get(key, "unset")), 60) for side in (theirs, ours))
+                found.setdefault(key, f"{key} is {was} for {other} and {now} for {policy}")
+    message = (
+        f"The policies were not evaluated alike: {listing(list(found.values()), 8)}. A difference "
+        "may be due to that. Unless it is what you are testing, evaluate them in the same way."
+    )
+    return [RunWarning("protocols-differ", message)] if found else []
+
+
+def _is_flat(row: Difference) -> bool:
+    if row.ci_low is None or row.ci_high is None:
+        return False
+    return row.ci_high - row.ci_low <= 1e-9 * abs(row.ci_high)  # Rounding leaves a sliver.
+
+
+def _pairs(rows: Iterable[Difference]) -> str:
+    return listing(list(dict.fromkeys(f"{row.a} against {row.b}" for row in rows)), 3)

@@ -1,0 +1,279 @@
+"""The tables and notes of a run's summary."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from rich.cells import cell_len
+
+from rlgauge.core.data.records import RunWarning
+from rlgauge.core.identity.code_references import spell_arguments
+from rlgauge.core.text import BARS, counted, duration, listing, one_line, shorten
+from rlgauge.results.output.formatting import (
+    TextTable,
+    aligned,
+    figures,
+    interval_text,
+    number_text,
+    spelled_estimate,
+    terminal_width,
+    warning_blocks,
+    wrapped,
+)
+from rlgauge.results.store.manifest import Manifest
+from rlgauge.results.store.rows import METRIC, RATES
+from rlgauge.results.summaries.agent_returns import Matchup
+from rlgauge.results.summaries.estimates import Estimate, Winner
+from rlgauge.results.summaries.summary import Summary
+
+#: Past this many cells, only the first table is shown unless all are asked for.
+DETAILED_CELLS = 12
+#: Past this many, a matrix of several policies and conditions is shown as one.
+_LISTED_CELLS = 40
+_LISTED_AGENTS = _LISTED_READINGS = 8
+
+
+def render(
+    manifest: Manifest,
+    summaries: Sequence[Summary],
+    matchups: Sequence[Matchup],
+    warnings: Sequence[RunWarning],
+    outcomes: Iterable[str],
+    full: bool,
+) -> str:
+    """Returns the tables, the notes that explain them, some further outcomes and the warnings."""
+    detailed = full or len(summaries) <= DETAILED_CELLS
+    blocks = [aligned(grid) for grid in grids(manifest, summaries, detailed)]
+    if (
+        not full
+        and len(summaries) > _LISTED_CELLS
+        and min(len(manifest.policies), len(manifest.conditions)) > 1
+    ):
+        blocks = _matrix(manifest, summaries)
+    blocks += _cross_play(manifest, matchups)
+    if len(manifest.conditions) == 1:
+        blocks.insert(0, wrapped(title(manifest)))
+    blocks.append("\n".join(map(wrapped, notes(manifest, summaries, detailed))))
+    blocks += filter(None, ["\n".join(wrapped(line, "  ") for line in outcomes)])
+    return "\n\n".join(blocks + warning_blocks(warnings))
+
+
+def _matrix(manifest: Manifest, summaries: Sequence[Summary]) -> list[str]:
+    """Returns the means with the shorter side across, in as many blocks as the terminal needs."""
+    sides = {"policy": list(manifest.policies), "condition": list(manifest.conditions)}
+    down, across = sorted(sides, key=lambda side: -len(sides[side]))
+    texts = {
+        (getattr(s, down), getattr(s, across)): _mean_and_margin(s, _scale(s)) for s in summaries
+    }
+    # What all the headings start with, such as the environment's id, is said once.
+    shared = re.sub(r"[^ /]*$", "", os.path.commonprefix(sides[across]))  # noqa: RUF071
+    names = [one_line(name) for name in sides[down]]
+    room = terminal_width() - max(map(cell_len, [down, *names]))
+    blocks: list[list[list[str]]] = []
+    used = room
+    for heading in sides[across]:
+        column = [one_line(heading.removeprefix(shared))]
+        column += [texts.get((name, heading), "") for name in sides[down]]
+        needs = 2 + max(map(cell_len, column))
+        if used + needs > room or not blocks:
+            blocks, used = [*blocks, [[down, *names]]], 0
+        blocks[-1].append(column)
+        used += needs
+    legend = f"Mean return +/- the longer side of its {manifest.confidence * 100:g}% interval"
+    legend += f", for each {across}" + f" {one_line(shared)}..." * bool(shared) + "." * (not shared)
+    tables = (list(map(list, zip(*columns, strict=True))) for columns in blocks)
+    return [wrapped(legend), *(aligned(TextTable(header, rows, 1)) for header, *rows in tables)]
+
+
+def _cross_play(manifest: Manifest, matchups: Sequence[Matchup]) -> list[str]:
+    blocks = []
+    for condition in dict.fromkeys(matchup.condition for matchup in matchups):
+        pairs = {(m.policy, m.opponent): m for m in matchups if m.condition == condition}
+        names = list(dict.fromkeys(name for pair in pairs for name in pair))
+        scale = max(abs(m.mean or 0) for m in pairs.values())
+        rows = [
+            [
+                one_line(a),
+                *(_mean_and_margin(pairs[a, b], scale) if (a, b) in pairs else "" for b in names),
+            ]
+            for a in names
+        ]
+        where = f" on {condition}" * (len(manifest.conditions) > 1)
+        legend = (
+            f"Cross-play{where}: each row's mean return against each column, over both seatings."
+        )
+        blocks += [wrapped(legend), aligned(TextTable(["policy", *map(one_line, names)], rows, 1))]
+    return blocks
+
+
+def _mean_and_margin(s: Summary | Matchup, scale: float) -> str:
+    text = number_text(s.mean, scale) + "*" * s.incomplete
+    if s.mean is not None and s.ci_low is not None and s.ci_high is not None:
+        text += f" +/-{number_text(max(s.mean - s.ci_low, s.ci_high - s.mean), scale)}"
+    return text + (f" ({s.failed:,} failed)" if isinstance(s, Summary) and s.failed else "")
+
+
+def title(manifest: Manifest) -> str:
+    """Returns the name of a run's only condition, with the settings that it does not show."""
+    ((name, condition),) = manifest.conditions.items()
+    details = [condition.env] * (condition.env not in name)
+    details += [f"{k}={v}" for k, v in condition.kwargs.items() if f"{k}=" not in name]
+    changes = condition.identity.get("perturb") or {}
+    details += [f"{k}={v}" for k, v in changes.items() if f"{k}=" not in name]
+    details += [re.sub(r"^.*?:(?![\\/])", "", wrapper, count=1) for wrapper in condition.wrappers]
+    return one_line(f"{name} ({shorten(', '.join(details))})" if details else name)
+
+
+def grids(manifest: Manifest, summaries: Sequence[Summary], detailed: bool) -> list[TextTable]:
+    """Returns the table of means and, if `detailed`, those of the spread and the metrics."""
+    labels = ["policy"] if len(manifest.conditions) == 1 else ["condition", "policy"]
+    order = {name: position for position, name in enumerate(manifest.conditions)}
+    summaries = sorted(summaries, key=lambda s: order[s.condition])
+    interval = f"{manifest.confidence * 100:g}% interval"
+
+    def grid(columns: dict[str, Callable[[Summary], str]]) -> TextTable:
+        rows = [
+            [one_line(getattr(s, label)) for label in labels]
+            + [cell(s) for cell in columns.values()]
+            for s in summaries
+        ]
+        return TextTable([*labels, *columns], rows, len(labels))
+
+    def figure(pick: Callable[[Summary], float | None]) -> Callable[[Summary], str]:
+        return lambda s: number_text(pick(s), _scale(s))
+
+    means: dict[str, Callable[[Summary], str]] = {
+        "episodes": lambda s: f"{s.episodes:,}" + f"/{s.planned:,}" * (s.episodes < s.planned),
+        "failed": lambda s: f"{s.failed:,}",
+        "mean": lambda s: number_text(s.mean, _scale(s)) + "*" * s.incomplete,
+        interval: lambda s: interval_text(s.ci_low, s.ci_high, _scale(s)),
+        "length": lambda s: "-" if s.mean_length is None else f"{s.mean_length:,.1f}",
+    }
+    if any(s.success_rate is not None for s in summaries):
+        means["success"] = lambda s: _percent(s.success_rate)
+    means["time"] = lambda s: duration(s.seconds)
+    if not detailed:
+        return [grid(means)]
+
+    spread = {
+        "std": figure(lambda s: s.std),
+        "min": figure(lambda s: s.min),
+        "5%": figure(lambda s: s.quantiles["p05"]),
+        "25%": figure(lambda s: s.quantiles["p25"]),
+        "median": figure(lambda s: s.quantiles["p50"]),
+        "75%": figure(lambda s: s.quantiles["p75"]),
+        "95%": figure(lambda s: s.quantiles["p95"]),
+        "max": figure(lambda s: s.max),
+        "worst 10%": figure(lambda s: s.worst_tenth_mean),
+        "min to max": lambda s: _bars(s.histogram),
+    }
+    metrics = [
+        [*(one_line(getattr(s, label)) for label in labels), *_metric_row(name, value)]
+        for s in summaries
+        for name, value in s.estimates.items()
+        if value.episodes
+        and name != "length"
+        and (name != "discounted_return" or manifest.conditions[s.condition].gamma < 1)
+    ]
+    header = [*labels, "metric", "episodes", "mean", interval]
+    seats = [
+        [*(one_line(getattr(s, label)) for label in labels), *row]
+        for s in summaries
+        for row in _seat_rows(s)
+    ]
+    return [
+        grid(means),
+        grid(spread),
+        *[TextTable(header, metrics, len(labels) + 1)] * bool(metrics),
+        *[TextTable([*labels, "agents", "played by", *header[-3:]], seats, len(labels) + 2)]
+        * bool(seats),
+    ]
+
+
+def _seat_rows(s: Summary) -> list[list[str]]:
+    """Returns a row for each agent unless there are many, and for each policy with several."""
+    rows = [(a, s.seats[a], e) for a, e in s.agents.items() if len(s.agents) <= _LISTED_AGENTS]
+    for policy, value in s.members.items():
+        agents = [agent for agent, own in s.seats.items() if own == policy]
+        if (len(agents) > 1 and len(s.members) > 1) or len(s.agents) > _LISTED_AGENTS:
+            rows.append((listing(agents, 2), policy, value))
+    return [[one_line(seat), one_line(policy), *_metric_row("", e)[1:]] for seat, policy, e in rows]
+
+
+def notes(manifest: Manifest, summaries: Sequence[Summary], detailed: bool) -> list[str]:
+    """Returns the sentences that say how to read the tables."""
+    lines = ["* Incomplete: episodes have failed or not run."] * any(
+        s.incomplete for s in summaries
+    )
+    took = f" in {duration(manifest.seconds)}" if manifest.seconds else ""
+    lines.append(f"{counted(sum(s.episodes for s in summaries), 'episode')}{took}.")
+    lines += reading_lines(manifest, None if detailed else _LISTED_READINGS)
+    for protocol in dict.fromkeys(spell_arguments(s.protocol) for s in summaries if s.protocol):
+        under = [s.policy for s in summaries if spell_arguments(s.protocol) == protocol]
+        whose = f" of {listing(list(dict.fromkeys(under)))}" * (len(under) < len(summaries))
+        lines.append(f"The Atari protocol{whose} is {protocol}.")
+    if any(cell.stopped_by == "race" for cell in manifest.cells):
+        lines.append("Each policy ran until it left the race, or the race was over.")
+    if manifest.bounds and all(s.guaranteed for s in summaries):
+        low, high = manifest.bounds
+        lines.append(
+            f"The returns' intervals are guaranteed, given the bounds {low:g} to {high:g}."
+        )
+    elif (fewest := min(s.episodes - s.failed for s in summaries)) > 3:
+        lines.append(
+            f"Intervals are approximate: outcomes rarer than 3 in {fewest:,} may be unseen."
+        )
+    marks = [(name, policy.reproducibility) for name, policy in manifest.policies.items()]
+    marks += [(name, record.reproducibility) for name, record in manifest.conditions.items()]
+    if unverified := [name for name, mark in marks if mark == "unverified"]:
+        lines.append(f"Reproducibility is unverified for {listing(unverified)}.")
+    if not detailed:
+        lines.append("The rest is in the JSON, and is printed with --full.")
+    return lines
+
+
+def reading_lines(manifest: Manifest, most: int | None = None) -> list[str]:
+    """Returns a line on how each policy was called. Policies that were called alike share one."""
+    names: dict[str, dict[str, None]] = {}
+    for name, record in manifest.policies.items():
+        for own, policy in (record.members or {name: record}).items():
+            # A folder may be older than these lines.
+            names.setdefault(policy.reading or f"actions are {policy.actions}.", {})[own] = None
+    lines = [one_line(f"{listing(list(group))}: {line}") for line, group in names.items()]
+    return lines[:most]
+
+
+def _metric_row(name: str, value: Estimate) -> list[str]:
+    label, count = one_line(name.removeprefix(METRIC)), f"{value.episodes:,}"
+    if name in RATES:
+        ends = f"[{_percent(value.ci_low)}, {_percent(value.ci_high)}]"
+        return [label, count, _percent(value.mean), ends]
+    return [label, count, *figures(value.mean, value.ci_low, value.ci_high)]
+
+
+def winner_text(winner: Winner, candidates: int) -> str:
+    """Says which policy is best, and what it is worth."""
+    text = f"{winner.policy} is the best of {candidates:,}."
+    if winner.tied_with:
+        text = f"{winner.policy} leads, but is not told apart from {listing(winner.tied_with)}."
+    if winner.method is None:
+        return f"{text} Its mean was used to choose it and may flatter: confirm it on fresh seeds."
+    score = spelled_estimate(winner.mean, winner.ci_low, winner.ci_high)
+    if winner.method == "fresh seeds":
+        return (
+            f"{text} On {counted(winner.episodes, 'fresh episode')} its {winner.metric} is {score}."
+        )
+    return f"{text} On {winner.method}, the {winner.metric} of the policy so chosen is {score}."
+
+
+def _scale(summary: Summary) -> float:
+    return max(abs(summary.min or 0), abs(summary.max or 0))
+
+
+def _bars(counts: Sequence[int]) -> str:
+    """Any episode at all makes a bar, since the rare ones matter."""
+    return "".join(BARS[-(-count * (len(BARS) - 1) // max(counts))] for count in counts)
+
+
+def _percent(rate: float | None) -> str:
+    return "-" if rate is None else f"{rate:.1%}"

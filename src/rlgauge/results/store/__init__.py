@@ -1,0 +1,1 @@
+"""Episode rows, in memory and in a run folder."""

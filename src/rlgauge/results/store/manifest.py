@@ -1,0 +1,150 @@
+"""What a run is of: the content of `run.json`. docs/run-folder.md describes each key."""
+
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from rlgauge.core.data.records import ActionMode, CellKey, Reproducibility, RunWarning
+from rlgauge.results.summaries.estimates import Winner
+
+FORMAT_VERSION = 1
+
+
+class SelectionMetric(NamedTuple):
+    """What a run chose by, whether less of it is better, and a difference that does not matter."""
+
+    metric: str = "return"
+    minimize: bool = False
+    margin: float | None = None
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, allow_inf_nan=False)
+
+
+class PolicyRecord(_Record):
+    """A policy: its identity, where it came from, and its labels. A line-up has `members`."""
+
+    hash: str
+    identity: dict[str, Any]
+    source: str
+    recipe: dict[str, Any] = {}
+    side_files: dict[str, str] = {}
+    wrappers: list[str] = []
+    reading: str = ""
+    actions: ActionMode
+    device: str = "cpu"
+    batch_width: int | None = None
+    reproducibility: Reproducibility
+    algorithm: str | None = None
+    run: str | None = None
+    step: int | None = Field(None, ge=0, lt=2**63)
+    members: dict[str, "PolicyRecord"] = {}
+    cross_play: bool = False
+    warnings: list[RunWarning] = []
+
+
+class ConditionRecord(_Record):
+    """A condition: its identity, and what the summary needs to know about it."""
+
+    hash: str
+    identity: dict[str, Any]
+    env: str
+    recipe: dict[str, Any] = {}
+    kwargs: dict[str, Any] = {}
+    registered: dict[str, Any] = {}
+    wrappers: list[str] = []
+    starts: str | None = None
+    root_seed: int | None = None
+    starts_hash: str = ""
+    gamma: float
+    step_limit: int
+    default_cap: bool = False
+    info_metrics: dict[str, str] = {}
+    reproducibility: Reproducibility
+    warnings: list[RunWarning] = []
+
+    @property
+    def has_fresh_starts(self) -> bool:
+        """Whether other seeds would give it other starts."""
+        return not (self.starts or self.identity.get("starts_in_turn"))
+
+    @field_validator("identity")
+    @classmethod
+    def _check_parts(cls, identity: dict[str, Any]) -> dict[str, Any]:
+        changes = identity.get("perturb", {})
+        inner = map(changes.get, ("set", "scale"), ({}, {})) if isinstance(changes, dict) else ()
+        if not all(
+            isinstance(p, dict) for p in (changes, identity.get("reset_options") or {}, *inner)
+        ):
+            raise ValueError("its perturbations and reset options should be mappings")
+        return identity
+
+
+class CellRecord(_Record):
+    """A policy on a condition, by their names, and which episodes were asked of it.
+
+    Those are all of the condition's `episodes`, or in a shard every `stride`-th from `first`.
+    Where a rule says when to stop, `stopped_by` names it, and `episodes` is where it did.
+    """
+
+    policy: str
+    condition: str
+    episodes: int = Field(ge=0, lt=2**31)
+    first: int = Field(0, ge=0, lt=2**31)
+    stride: int = Field(1, ge=1, lt=2**31)
+    stopped_by: Literal["precision", "race"] | None = None
+    protocol: dict[str, Any] = {}
+    seats: dict[str, str] = {}
+    warnings: list[RunWarning] = []
+
+    @property
+    def numbers(self) -> range:
+        """The numbers of the episodes that were asked for."""
+        return range(self.first, self.episodes, self.stride)
+
+
+class Manifest(_Record):
+    """All about a run but its rows."""
+
+    format: Literal["rlgauge-run"] = "rlgauge-run"
+    format_version: int = FORMAT_VERSION
+    policies: dict[str, PolicyRecord]
+    conditions: dict[str, ConditionRecord]
+    cells: list[CellRecord]
+    confidence: float = Field(gt=0, lt=1)
+    failure_return: float | None = None
+    bounds: tuple[float, float] | None = None
+    winner: Winner | None = None
+    settings: dict[str, Any] = {}
+    packages: dict[str, str] = {}
+    machine: str = ""
+    seconds: float = 0.0
+    warnings: list[RunWarning] = []
+
+    @property
+    def goal(self) -> SelectionMetric:
+        """That of its settings."""
+        settings, margin = self.settings, self.settings.get("margin")
+        is_sound = isinstance(margin, int | float) and 0 <= margin < 1e308
+        metric = str(settings.get("stop_metric") or "return")
+        return SelectionMetric(metric, bool(settings.get("minimize")), margin if is_sound else None)
+
+    @property
+    def latest_step(self) -> int | None:
+        """That of a tracker's last snapshot. Any later ones are from before a restart."""
+        return step if isinstance(step := self.settings.get("latest_step"), int) else None
+
+    def key(self, cell: CellRecord) -> CellKey:
+        """Returns the key of a cell's rows."""
+        return CellKey(self.policies[cell.policy].hash, self.conditions[cell.condition].hash)
+
+    def restricted(self, cells: list[CellRecord]) -> "Manifest":
+        """Returns the manifest of only these cells."""
+        return self.model_copy(
+            update={
+                "cells": cells,
+                "policies": {cell.policy: self.policies[cell.policy] for cell in cells},
+                "conditions": {cell.condition: self.conditions[cell.condition] for cell in cells},
+            }
+        )

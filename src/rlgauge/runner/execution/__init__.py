@@ -1,0 +1,1 @@
+"""Step 3: cuts the missing episodes into jobs, and has an executor run them."""
