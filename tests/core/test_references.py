@@ -1,7 +1,9 @@
 import pickle
+import sys
 
 import pytest
 
+import rlgauge
 from rlgauge import InputError
 from rlgauge.core.identity.code_references import reference
 from rlgauge.core.identity.hashing import identify
@@ -81,3 +83,12 @@ def test_a_file_never_gets_the_neighbour_of_another(tmp_path):
     assert reference(f"{tmp_path}/a/main.py:VALUE").get() == "a"
     with pytest.raises(InputError, match="has that name already"):
         reference(f"{tmp_path}/b/main.py:VALUE").get()
+
+
+def test_a_run_leaves_sys_path_as_it_was_and_the_next_finds_the_neighbours_again(tmp_path):
+    (tmp_path / "late_neighbour.py").write_text("ACTION = 0")
+    (tmp_path / "agent.py").write_text("def act(_):\n import late_neighbour as n\n return n.ACTION")
+    before = list(sys.path)
+    for _ in range(2):
+        rlgauge.evaluate(f"{tmp_path}/agent.py:act", "CartPole-v1", episodes=1, workers=0)
+        assert (sys.path, sys.modules.pop("late_neighbour").ACTION) == (before, 0)

@@ -6,6 +6,7 @@ import pytest
 import rlgauge
 from benchmarks.tabular import TabularTask
 from rlgauge.offline.logs import log as log_module
+from rlgauge.offline.logs import spill_buffer
 from tests.offline.logs import (
     WEIGHTED,
     assert_covers,
@@ -238,7 +239,7 @@ def test_a_q_function_of_zero_leaves_the_per_decision_estimates():
 @pytest.fixture
 def small_shards(monkeypatch):
     monkeypatch.setattr(log_module, "SHARD_STEPS", 1500)
-    monkeypatch.setattr(spool, "BUDGET", 10_000)
+    monkeypatch.setattr(spill_buffer, "BUDGET", 10_000)
 
 
 def test_shards_change_only_the_rounding(request):

@@ -44,3 +44,8 @@ def test_the_classes_that_its_rllib_snapshots_name_are_found(name):
     pytest.importorskip("ray")
     found = run_pickle(f"crlgauge.policies.{name}\n.".encode())
     assert found.__name__ == name.split()[1]
+
+
+@pytest.mark.parametrize("name", ["PurePolicy", "WithoutParams"])
+def test_so_are_those_of_its_jax_snapshots(name):
+    assert run_pickle(f"crlgauge.core.pure\n{name}\n.".encode()).__name__ == name

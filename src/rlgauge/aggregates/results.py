@@ -116,8 +116,11 @@ class Aggregates:
         return (
             f"{scores} on {counted(len(self.tasks), 'task')}, with {self.confidence * 100:g}% "
             "intervals over training runs."
-            + " * Incomplete: episodes have failed or not run."
-            * any(row.incomplete for row in self.aggregates)
+            + (
+                " * Incomplete: episodes have failed or not run."
+                if any(row.incomplete for row in self.aggregates)
+                else ""
+            )
         )
 
     def _grids(self, full: bool) -> list[TextTable]:
@@ -132,7 +135,11 @@ class Aggregates:
             return [rows[at : at + len(METRICS)] for at in range(0, len(rows), len(METRICS))]
 
         main = [
-            [one_line(r[0].algorithm) + "*" * r[0].incomplete, f"{r[0].runs:,}", *map(text, r)]
+            [
+                one_line(r[0].algorithm) + ("*" if r[0].incomplete else ""),
+                f"{r[0].runs:,}",
+                *map(text, r),
+            ]
             for r in in_fours(self.aggregates)
         ]
         pairs = [[one_line(row.a), one_line(row.b), share(row)] for row in self.improvements]

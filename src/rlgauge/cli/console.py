@@ -6,9 +6,11 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from rlgauge.cli.flags import as_flags
+from rlgauge.core.identity.import_folders import add_import_folder
 from rlgauge.core.text import BARS, PLAIN_BARS, flush_c_streams, printable
 
 if TYPE_CHECKING:
@@ -36,7 +38,7 @@ def exit_code(results: "Results") -> int:
 @contextmanager
 def running_users_code() -> Iterator[None]:
     """Sends to stderr whatever the block prints, from Python, from C or from a child process."""
-    sys.path.append(os.getcwd())  # noqa: PTH109 - For module:object, as under `python -m`.
+    add_import_folder(Path.cwd())  # For module:object, as under `python -m`.
     original = sys.stdout
     original.flush()
     saved = os.dup(1)

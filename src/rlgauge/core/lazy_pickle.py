@@ -22,7 +22,7 @@ class LazyPickle(Generic[T]):
         return self._content
 
     def open(self) -> T:
-        """Returns the value: the very object, if the parcel has not travelled."""
+        """Returns the value: the very object, if it is still in its own process."""
         if self._value is None:
             self._value = pickle.loads(self.pack())
         return self._value

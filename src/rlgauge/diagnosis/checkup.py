@@ -8,6 +8,7 @@ from typing import Any
 from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError
 from rlgauge.core.identity.code_references import spell_arguments
+from rlgauge.core.identity.import_folders import import_folders_removed
 from rlgauge.core.randomness.global_state import one_thread, sole_use_of_globals
 from rlgauge.core.text import counted, one_line, shorten
 from rlgauge.diagnosis.ranges import RangeMonitor
@@ -82,7 +83,7 @@ class Checkup:
             [
                 one_line(f"{self.policy} on {self.condition}"),
                 "\n".join(f"- {one_line(line)}" for line in self.preprocessing),
-                *[aligned(TextTable(header, rows, 1))] * bool(rows),
+                *([aligned(TextTable(header, rows, 1))] if rows else []),
                 f"A few short episodes gave {found} to doubt a score.",
                 *warning_blocks(self.warnings),
             ]
@@ -92,6 +93,7 @@ class Checkup:
         return self.to_text()
 
 
+@import_folders_removed()
 def check(policy: Any, env: Any = None, **options: Any) -> Checkup:
     """Runs a few short episodes in the calling process, to say why a score may be wrong.
 

@@ -8,7 +8,7 @@ from rlgauge.core.interfaces.protocols import Env
 from rlgauge.core.randomness.global_state import seed_global_generators
 from rlgauge.engines.condition import Condition
 from rlgauge.environments.episode_setup import as_for_episode
-from rlgauge.environments.generators import lend_streams
+from rlgauge.environments.generators import seed_for_episode
 from rlgauge.environments.reset_options import reset_options
 from rlgauge.environments.task import Task
 
@@ -37,7 +37,7 @@ class EnvLease:
     def after_reset(self, seed: int) -> None:
         """Gives the episode its own streams in the generators that `reset` does not seed."""
         if self.changes and (paths := self.condition.task.findings.generators):
-            self.changes.callback(lend_streams(self.env, paths, seed))
+            self.changes.callback(seed_for_episode(self.env, paths, seed))
 
 
 def skip_starts(env: Env, condition: Condition, episode: Episode, count: int) -> None:
@@ -55,7 +55,7 @@ class InstancePool:
         self._idle: dict[str, tuple[Task, list[EnvLease]]] = {}
         self._count = 0
 
-    def lend(self, condition: Condition, episode: Episode, exposed: bool) -> EnvLease:
+    def acquire(self, condition: Condition, episode: Episode, exposed: bool) -> EnvLease:
         """Returns an instance for an episode.
 
         Args:
@@ -105,8 +105,8 @@ class InstancePool:
         lease.next_start = episode.number + 1
         return lease
 
-    def take_back(self, lease: EnvLease, sound: bool) -> None:
-        """Ends a loan. An instance whose episode did not finish is not used again."""
+    def release_instance(self, lease: EnvLease, sound: bool) -> None:
+        """Takes an instance back. One whose episode did not finish is not used again."""
         if lease.changes:
             lease.changes.close()
         task, key = lease.condition.task, lease.condition.key

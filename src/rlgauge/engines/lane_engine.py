@@ -136,7 +136,7 @@ class LaneEngine:
             raise
         finally:
             for lane in self._live:
-                self._rollout.instances.take_back(lane.lease, sound=False)
+                self._rollout.instances.release_instance(lane.lease, sound=False)
 
     def _has_room(self) -> bool:
         return len(self._live) < self._width
@@ -145,10 +145,10 @@ class LaneEngine:
         if episode := self._waiting.take():
             self._start(episode)
 
-    def _lend(self, condition: Condition, episode: Episode) -> EnvLease:
+    def _acquire(self, condition: Condition, episode: Episode) -> EnvLease:
         if self._alone:
             seed_global_generators(episode.seed)
-        return self._rollout.instances.lend(condition, episode, self._rollout.foreign_adapter)
+        return self._rollout.instances.acquire(condition, episode, self._rollout.foreign_adapter)
 
     def _step_together(self, turns: Sequence[tuple[int, Any, Any]]) -> None:
         """Takes the steps that the lanes' own `step` will then only pass on."""
@@ -160,7 +160,7 @@ class LaneEngine:
         lease, where = None, "while making the environment"
         self._tick()
         try:
-            lease = self._lend(condition, episode)
+            lease = self._acquire(condition, episode)
             meter = meter_for(lease.env, condition, episode)
             env = rollout.agent.adapt(meter)
             where = "in reset"
@@ -175,7 +175,7 @@ class LaneEngine:
             state = rollout.policy.start(context)
         except BaseException as error:
             if lease:
-                rollout.instances.take_back(lease, sound=False)
+                rollout.instances.release_instance(lease, sound=False)
             if not isinstance(error, _FAULTS):
                 raise
             self._record(Row(episode, 0.0, Failure.of(error, where)))
@@ -276,7 +276,7 @@ class LaneEngine:
         except _FAULTS as error:
             result = Row(lane.episode, seconds, Failure.of(error, "in a metric"))
         self._record(result)
-        self._rollout.instances.take_back(lane.lease, sound=result.failure is None)
+        self._rollout.instances.release_instance(lane.lease, sound=result.failure is None)
 
     def _record(self, row: Row) -> None:
         self._waiting.release(row.episode)

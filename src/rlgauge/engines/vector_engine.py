@@ -21,7 +21,7 @@ from rlgauge.environments.vectors.base import FirstSlot, Vector
 
 
 class VectorEngine(LaneEngine):
-    """Runs some episodes of one condition."""
+    """Runs episodes on a vector environment in waves, each of which resets all slots together."""
 
     steps_together = True
 
@@ -88,7 +88,7 @@ class VectorEngine(LaneEngine):
         for episode in wave:
             self._start(episode)
 
-    def _lend(self, condition: Condition, episode: Episode) -> EnvLease:
+    def _acquire(self, condition: Condition, episode: Episode) -> EnvLease:
         return EnvLease(condition.task.wrap(self._proxies[episode][1]), condition)
 
     def _step_together(self, turns: Sequence[tuple[int, Any, Any]]) -> None:

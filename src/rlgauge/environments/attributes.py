@@ -100,7 +100,8 @@ class SetAttributes(gymnasium.Wrapper[Any, Any, Any, Any]):
                 key for key, value in getattr(owner, "__dict__", {}).items() if type(value) is float
             ]
             near = suggest(name, public) or " It must exist once the environment is made."
-            near += f" Its numbers are {listing(numeric, 12)}." * bool(numeric)
+            if numeric:
+                near += f" Its numbers are {listing(numeric, 12)}."
             raise InputError(f"{type(owner).__name__} has no attribute {name!r}.{near}")
         return owner, name
 

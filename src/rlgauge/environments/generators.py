@@ -46,13 +46,13 @@ def state_of(generator: Any) -> bytes:
     return pickle.dumps(generator.getstate() if is_pythons else generator.get_state())
 
 
-def lend_streams(env: Any, paths: Collection[str], seed: int) -> Callable[[], None]:
+def seed_for_episode(env: Any, paths: Collection[str], seed: int) -> Callable[[], None]:
     """Seeds some generators for the steps of an episode. Returns a function that undoes that.
 
     So each episode has noise of its own, and the next start does not depend on how this one went.
     """
-    lent = [(path, generator) for path, generator in own_generators(env).items() if path in paths]
-    undoings = [_reseed(generator, stream_seed(seed, path) % 2**32) for path, generator in lent]
+    chosen = [(path, generator) for path, generator in own_generators(env).items() if path in paths]
+    undoings = [_reseed(generator, stream_seed(seed, path) % 2**32) for path, generator in chosen]
 
     def undo() -> None:
         for each in undoings:

@@ -69,7 +69,7 @@ def find_spec(env_id: str) -> tuple[EnvSpec, list[RunWarning]]:
 def _import_package(env_id: str) -> None:
     for pattern, module, requirement in _PACKAGES:
         if re.fullmatch(pattern, env_id):
-            for needed in [module, *["dm_control"] * (module == "shimmy")]:
+            for needed in [module, *(["dm_control"] if module == "shimmy" else [])]:
                 require(
                     needed, requirement or module.replace("_", "-"), f"The environment {env_id}"
                 )

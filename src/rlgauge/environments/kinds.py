@@ -64,7 +64,7 @@ class EnvKind:
         return None
 
     def slots(self, env: Any, width: int | None) -> int | None:
-        """Returns the episodes that an instance plays at once. `width` is the user's wish."""
+        """Returns the episodes that an instance plays at once. `width` is the user's setting."""
         return None
 
     def seeds_each(self, env: Any) -> bool:

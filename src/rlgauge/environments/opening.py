@@ -69,7 +69,7 @@ def open_task(
         given: An id, a factory or an instance.
         kwargs: For its constructor.
         env_settings: How it is to be run.
-        probe: Returns a task's habits.
+        probe: Runs the probes on a task.
     """
     source, warnings = find_source(given, kwargs)
     wrappers = tuple(map(reference, env_settings.wrappers))

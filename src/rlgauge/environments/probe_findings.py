@@ -1,4 +1,4 @@
-"""How an environment departs from what an engine would otherwise assume."""
+"""What the probes have found out about an environment, which an engine must allow for."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,8 @@
-"""Carries the user's own modules to machines that share no file system with this one."""
+"""Carries the user's own modules to machines that share no file system with this one.
+
+Ray's `runtime_env` would upload whole folders, checkpoints and data included, and takes local ones
+only in `ray.init`, which the user may have called already.
+"""
 
 import importlib.abc
 import importlib.machinery

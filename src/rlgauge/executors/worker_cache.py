@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 class WorkerCache:
-    """Values that are costly to make, on shelves that each keep only their most recent ones."""
+    """Values that are costly to make, of which only the most recent of each kind are kept."""
 
     def __init__(self) -> None:
         self._by_kind: dict[str, dict[Any, Any]] = {}

@@ -1,8 +1,8 @@
 """The one pickle reader. It imports nothing and calls nothing.
 
 A pickle is a program for a stack machine. This machine builds only numbers, strings and
-containers. Where the program asks for a name it gets a `PickledName`, and where it asks for a call it
-gets a `PickledCall` that records the request. Readers then pick out the records that they understand.
+containers. Where the program asks for a name it gets a `PickledName`, and where it asks for a call
+it gets a `PickledCall` that records the request. Readers pick out the records that they understand.
 """
 
 import io

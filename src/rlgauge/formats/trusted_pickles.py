@@ -7,6 +7,7 @@ from typing import Any
 #: By the module that a run folder's pickles name, where its classes are.
 _MOVED = {
     "rlgauge.policies.rllib.parts": "rlgauge.policies.loaders.rllib.parts",
+    "rlgauge.core.pure": "rlgauge.core.interfaces.jax_protocols",
     "rlgauge.policies.loaded": "rlgauge.policies.protocol",
 }
 

@@ -4,6 +4,7 @@ from contextlib import closing
 from typing import Any
 
 from rlgauge.core.errors import InputError, suggest
+from rlgauge.core.identity.import_folders import import_folders_removed
 from rlgauge.core.paths import user_path
 from rlgauge.core.randomness.global_state import one_thread, sole_use_of_globals
 from rlgauge.offline import stored_estimates
@@ -18,6 +19,7 @@ from rlgauge.suite.specs import OfflineSuite
 
 
 @with_options(OfflineOptions)
+@import_folders_removed()
 def estimate(log: Any, policy: Any, **options: Any) -> OfflineResults:
     """Estimates what a policy, or several, would earn, from episodes that another one played.
 

@@ -23,7 +23,7 @@ from rlgauge.offline.estimators.weighted_sums import Resampling
 from rlgauge.offline.logs.log import Log
 from rlgauge.offline.logs.spaces import LogEnvironment, first_outside, in_spaces
 from rlgauge.offline.passes.log_passes import ROBUST, WEIGHTED, LogPasses, PolicyEstimates, can_fit
-from rlgauge.offline.passes.shard_jobs import ShardSummer, TargetPolicy, asked
+from rlgauge.offline.passes.shard_jobs import ShardSummer, TargetPolicy, log_probs_of
 from rlgauge.offline.reliability import estimates_and_ranking
 from rlgauge.offline.reliability.log_caveats import caveats_of
 from rlgauge.offline.results import LogSummary, Loss, OfflineResults
@@ -168,7 +168,7 @@ class Estimation:
             target_policy = TargetPolicy(
                 name, agent, spaces, limit, loaded.options.sampled, loaded.likelihood
             )
-            target_policy.judge()
+            target_policy.evaluator()
         except InputError as error:
             raise InputError(
                 f"The policy {name} does not fit the log. {error}"
@@ -207,14 +207,14 @@ class Estimation:
 
     def _prepare(self, target_policy: TargetPolicy) -> tuple[list[str], ShardSummer, bool]:
         """Returns the built-in methods to run, what to sum, and whether the policy has a memory."""
-        suite, log, judge = self._suite, self._log, target_policy.judge()
-        self._note_outside(target_policy, judge)
+        suite, log, evaluator = self._suite, self._log, target_policy.evaluator()
+        self._note_outside(target_policy, evaluator)
         action = target_policy.spaces.action
         first = in_spaces(
             next(iter(log)), target_policy.spaces, bool(log.facts.get("module_scale"))
         )
-        action_probs = asked(
-            target_policy, judge, first.select(np.arange(len(first.ids)) == 0), True
+        action_probs = log_probs_of(
+            target_policy, evaluator, first.select(np.arange(len(first.ids)) == 0), True
         )
         obstacles = {
             method: self._obstacle(method, target_policy, action_probs) for method in METHODS
@@ -261,7 +261,7 @@ class Estimation:
             loss_steps=suite.loss_batches and suite.loss_batches * suite.batch_size,
             bounds=suite.bounds if has_floor else None,
         )
-        return [method for method in methods if method != "loss"], summer, judge.has_memory
+        return [method for method in methods if method != "loss"], summer, evaluator.has_memory
 
     def _obstacle(
         self, method: str, target_policy: TargetPolicy, action_probs: ActionLogProbs
@@ -310,17 +310,17 @@ class Estimation:
             self._warnings.append(RunWarning("no-exploration", message))
         if not action_probs.is_exact:
             message = (
-                f"{target_policy.name} tells its action but no probabilities, so each is taken as 0 or "
-                "1. If it draws at random, return a distribution or give it a `log_prob`."
+                f"{target_policy.name} tells its action but no probabilities, so each is taken as "
+                "0 or 1. If it draws at random, return a distribution or give it a `log_prob`."
             )
             self._warnings.append(RunWarning("no-distribution", message))
 
-    def _note_outside(self, target_policy: TargetPolicy, judge: LogProbEvaluator) -> None:
+    def _note_outside(self, target_policy: TargetPolicy, evaluator: LogProbEvaluator) -> None:
         """Trainers log actions as drawn, before clipping. A squashed policy has none such."""
         if found := first_outside(self._log, target_policy.spaces):
             episode, error = found
             try:
-                judge(episode)
+                evaluator(episode)
             except InputError:
                 raise error from None
             where = str(error).partition(". Check")[0]

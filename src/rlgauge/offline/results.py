@@ -165,10 +165,17 @@ class OfflineResults:
             blocks += [*self._estimate_blocks(interval), *self._ranking_blocks(interval)]
         if self.losses:
             has_groups = any(loss.group for loss in self.losses)
-            header = ["policy", *["logged policy"] * has_groups, "loss", "steps", "mean", interval]
+            header = [
+                "policy",
+                *(["logged policy"] if has_groups else []),
+                "loss",
+                "steps",
+                "mean",
+                interval,
+            ]
             rows = [
                 [
-                    *map(one_line, [x.policy, *[x.group or ""] * has_groups, x.loss]),
+                    *map(one_line, [x.policy, *([x.group or ""] if has_groups else []), x.loss]),
                     f"{x.steps:,}",
                     "infinite" if x.mean is None else number_text(x.mean, abs(x.mean)),
                     interval_text(x.ci_low, x.ci_high, abs(x.mean or 0)),
@@ -212,7 +219,7 @@ class OfflineResults:
             for (policy, verdict, reason), methods in reasons.items()
         ]
         header = ["policy", "method", "verdict", "value", interval, "effective episodes"]
-        return [aligned(TextTable(header, rows, 3)), *["\n".join(lines)] * bool(lines)]
+        return [aligned(TextTable(header, rows, 3)), *(["\n".join(lines)] if lines else [])]
 
     def _ranking_blocks(self, interval: str) -> list[str]:
         ranked = [standing for standing in self.ranking if standing.rank]

@@ -42,7 +42,9 @@ class OfflineHistory:
     def to_text(self, full: bool = False) -> str:
         """Returns the latest estimates or, with `full`, all."""
         shown = self.entries if full else self.entries[-1:]
-        more = ["Earlier estimates are printed with --full."] * (len(shown) < len(self.entries))
+        more = (
+            ["Earlier estimates are printed with --full."] if len(shown) < len(self.entries) else []
+        )
         return "\n\n".join([*more, *(entry.results.to_text() for entry in shown)])
 
 

@@ -141,7 +141,7 @@ class LoadedPolicy:
         spaces: Those that it records itself, for where there is no environment to ask.
         likelihood: The user's object, if it has a `log_prob(observations, actions)`.
         save: Returns it as files, if it has a better way than to be copied or pickled.
-        warnings: Doubts about whether it is whole.
+        warnings: Any reasons to think that a part of it is missing.
     """
 
     agent: Agent

@@ -10,6 +10,7 @@ from typing import Any
 
 from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError, require
+from rlgauge.core.identity.import_folders import import_folders_removed
 from rlgauge.core.paths import user_path
 from rlgauge.core.randomness.global_state import sole_use_of_globals
 from rlgauge.core.text import listing
@@ -28,6 +29,7 @@ from rlgauge.suite.replay import VIDEO_KINDS, ReplayOptions
 
 
 @with_options(ReplayOptions)
+@import_folders_removed()
 def replay(run: Results | str | os.PathLike[str], **options: Any) -> Replay:
     """Runs stored episodes again in this process, and checks each against its row.
 

@@ -58,7 +58,7 @@ def rebuilt(
     return {**condition, "policies": [policy | {"name": cell.policy}], "trust": options.trust}
 
 
-def names_code(manifest: Manifest, cell: CellRecord) -> bool:
+def needs_trust(manifest: Manifest, cell: CellRecord) -> bool:
     """Whether replaying a cell needs `trust`."""
     recipes = manifest.policies[cell.policy].recipe, manifest.conditions[cell.condition].recipe
     parts = (part for recipe in recipes for part in recipe.items())

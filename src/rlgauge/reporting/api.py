@@ -12,10 +12,7 @@ from rlgauge.core.version import __version__
 from rlgauge.reporting.chart import DARK, LIGHT, Chart, converter
 from rlgauge.reporting.page_elements import CodeCell, NumberCell, Section
 from rlgauge.reporting.report_data import ReportData
-from rlgauge.reporting.sections import distributions as spreads
-from rlgauge.reporting.sections import episodes as evidence
-from rlgauge.reporting.sections import estimates
-from rlgauge.reporting.sections import ranking as standings
+from rlgauge.reporting.sections import distributions, episodes, estimates, ranking
 from rlgauge.results.decisions.gates import gate_lines
 from rlgauge.results.output.formatting import spelled_estimate, warning_lines
 from rlgauge.results.output.summary_tables import title
@@ -86,13 +83,19 @@ def write_report(
     return path, drawn
 
 
-def _sections(data: ReportData, with_evidence: bool) -> list[Section]:
+def _sections(data: ReportData, with_episodes: bool) -> list[Section]:
     makers = [estimates.aggregates, estimates.offline]
     if data.results:
         makers = [
-            *(standings.learning, standings.cross_play, standings.ranking, standings.differences),
-            *(spreads.matrix, spreads.sweeps, spreads.distributions, *makers, spreads.cells),
-            *(evidence.worst, evidence.failures, evidence.recipe) * with_evidence,
+            *(ranking.learning, ranking.cross_play, ranking.ranking, ranking.differences),
+            *(
+                distributions.matrix,
+                distributions.sweeps,
+                distributions.distributions,
+                *makers,
+                distributions.cells,
+            ),
+            *((episodes.worst, episodes.failures, episodes.recipe) if with_episodes else ()),
         ]
     return [section for make in makers for section in make(data)]
 
@@ -142,6 +145,6 @@ def _scope(data: ReportData) -> list[str]:
         counted(len(manifest.policies), "policy", "policies"),
         title(manifest) if len(manifest.conditions) == 1 else several,
         counted(sum(s.episodes for s in results.summary), "episode"),
-        *[f"{results.failed:,} failed"] * bool(results.failed),
+        *([f"{results.failed:,} failed"] if results.failed else []),
         f"brackets are {manifest.confidence * 100:g}% intervals",
     ]

@@ -74,7 +74,7 @@ def estimated(
     """Returns the two columns of a value and its interval."""
     text, interval = figures(*ends)
     return {
-        name: NumberCell(text + "*" * is_incomplete, ends[0]),
+        name: NumberCell(text + ("*" if is_incomplete else ""), ends[0]),
         "interval": NumberCell(interval, ends[1]),
     }
 

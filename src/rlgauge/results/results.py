@@ -293,9 +293,8 @@ class Results:
     def _repr_html_(self) -> str:
         manifest, shown = self._manifest, self.summary[:_NOTEBOOK_CELLS]
         text = [*self._outcomes(), *summary_tables.notes(manifest, self.summary, True)]
-        text += ["There are more cells: see `to_pandas('summary')`."] * (
-            len(shown) < len(self.summary)
-        )
+        if len(shown) < len(self.summary):
+            text.append("There are more cells: see `to_pandas('summary')`.")
         return as_html(
             summary_tables.grids(manifest, shown, len(shown) <= summary_tables.DETAILED_CELLS),
             [*text, *warning_lines(self.warnings)],

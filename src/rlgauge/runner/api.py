@@ -1,11 +1,11 @@
 """The functions that start a run."""
 
 import os
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from rlgauge.core.errors import InputError
+from rlgauge.core.identity.import_folders import add_import_folder, import_folders_removed
 from rlgauge.core.paths import user_path
 from rlgauge.core.randomness.global_state import sole_use_of_globals
 from rlgauge.results.results import Results
@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 
 @with_options(Options)
+@import_folders_removed()
 def evaluate(policy: Any, env: Any = None, **options: Any) -> Results:
     """Runs a policy, or several, on an environment.
 
@@ -46,6 +47,7 @@ def evaluate(policy: Any, env: Any = None, **options: Any) -> Results:
     return run_suite(Suite(policies=policy, conditions=env, **{"on_error": "raise", **options}))
 
 
+@import_folders_removed()
 def run(suite: str | os.PathLike[str] | Mapping[str, Any] | Suite, **options: Any) -> Results:
     """Runs every policy of a suite against every one of its conditions.
 
@@ -66,11 +68,10 @@ def run(suite: str | os.PathLike[str] | Mapping[str, Any] | Suite, **options: An
     return run_suite(overridden(suite, options))
 
 
+@import_folders_removed()
 def with_suite_file(file: SuiteFile, action: Callable[[Suite], T]) -> T:
     """Applies an action to the suite in a file, so that each fault comes with its line."""
-    # Like a script, a suite may name the modules that lie beside it.
-    if (folder := str(file.path.parent.resolve())) not in sys.path:
-        sys.path.append(folder)
+    add_import_folder(file.path.parent.resolve())
     try:
         with sole_use_of_globals():
             suite = file.read(check=make_plan)

@@ -42,7 +42,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 class RunSession:
-    """Runs a plan's missing episodes into a ledger.
+    """Runs a plan's missing episodes into its store.
 
     Attributes:
         rounds: What decides when to stop.

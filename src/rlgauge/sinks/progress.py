@@ -39,7 +39,7 @@ class ProgressSink:
 
     def _begin(self, event: RunStarted) -> None:
         self._total, self._saved, self._started = event.episodes, event.saved, monotonic()
-        self._at_most = "at most " * event.may_stop_sooner
+        self._at_most = "at most " if event.may_stop_sooner else ""
         left = self._at_most + counted(event.episodes - event.saved, "episode")
         if event.saved or not sys.stderr.isatty():
             saved = f", {event.saved:,} already saved" if event.saved else ""

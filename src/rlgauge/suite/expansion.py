@@ -122,7 +122,7 @@ def expand_condition(spec: ConditionSpec, suite: Suite) -> Iterator[GridPoint]:
             target, name = (parts[section], name) if dot else (parts["kwargs"], key)
             if section == "perturb" and (nested := re.fullmatch(r"(set|scale)\.(.+)", name)):
                 target, name = target[nested[1]], nested[2]
-                shown[name + "*" * (nested[1] == "scale")] = value
+                shown[name + ("*" if nested[1] == "scale" else "")] = value
             else:
                 shown[name] = value
             target[name] = value

@@ -199,7 +199,8 @@ class Options(Gates, SummaryOptions, SharedOptions):
     """Run only part I of N, counted from 0 or from 1. `rlgauge merge` joins the folders."""
 
     lanes: Annotated[Count | None, Flag(_RUNNING, "N")] = None
-    """The most episodes that a worker keeps alive at once. By default as many as pay, up to 128."""
+    """The most episodes that a worker keeps alive at once. By default rlgauge times the first
+    steps and picks the fastest number, up to 128."""
 
     on_error: Annotated[Literal["raise", "record"], Flag(_RUNNING, "raise|record")] = "raise"
     """Stop at the first failed episode, or retry it once and then record it."""

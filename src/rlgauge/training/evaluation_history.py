@@ -47,7 +47,9 @@ class EvaluationHistory:
 
     def __init__(self, options: TrackOptions) -> None:
         self._options, self._sign = options, -1 if options.minimize else 1
-        self._sink = Fanout([*map(open_sink, options.sinks), *[line_sink] * options.progress])
+        self._sink = Fanout(
+            [*map(open_sink, options.sinks), *([line_sink] if options.progress else [])]
+        )
         self._judge = None if options.log is None else OfflineSnapshotEvaluator(options)
         self._folder = folder = options.out and user_path(options.out).absolute()
         self._best_snapshots = folder and BestSnapshots(folder, options.keep)
@@ -268,6 +270,6 @@ def _values(results: Results) -> dict[str, float]:
                 for name, e in s.estimates.items()
                 if name.removeprefix(METRIC) not in own
             }
-        prefix = f"{s.condition}/" * (len(results.summary) > 1)
+        prefix = f"{s.condition}/" if len(results.summary) > 1 else ""
         values |= {prefix + name: value for name, value in own.items()}
     return {name: value for name, value in values.items() if value is not None}

@@ -18,6 +18,7 @@ from typing import Any
 
 from rlgauge.core.errors import InputError, describe, suggest
 from rlgauge.core.identity.hashing import content_hash, in_memory, model_files, name_of, plain
+from rlgauge.core.identity.import_folders import add_import_folder
 from rlgauge.core.paths import user_path
 
 _NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
@@ -65,13 +66,11 @@ class ModuleSource:
 
 def _run_file(path: str, source: bytes) -> types.ModuleType:
     name = f"_rlgauge_file_{content_hash(path.encode(errors='replace') + source)[:16]}"
+    add_import_folder(Path(path).parent)
     if name not in sys.modules:
         _refuse_foreign_neighbours(Path(path), source)
         module = sys.modules[name] = types.ModuleType(name)
         module.__file__ = path
-        # Like a script, the file may import its neighbours.
-        if (folder := str(Path(path).parent)) not in sys.path:
-            sys.path.append(folder)
         try:
             exec(compile(source, path, "exec", dont_inherit=True), vars(module))
         except BaseException:

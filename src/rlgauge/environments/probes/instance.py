@@ -14,7 +14,7 @@ from rlgauge.core.data.nested_arrays import as_numpy
 from rlgauge.core.identity.code_references import names_in
 from rlgauge.core.randomness.global_state import RandomState, seed_global_generators
 from rlgauge.environments.episode_setup import as_for_episode
-from rlgauge.environments.generators import lend_streams
+from rlgauge.environments.generators import seed_for_episode
 from rlgauge.environments.legacy import layers
 from rlgauge.environments.masks import mask_method, read_mask
 from rlgauge.environments.reset_options import ResetOptions
@@ -123,7 +123,7 @@ class ProbeInstance:
         if self._is_over or space is None:
             return
         if self._actions is None:
-            self._episode.callback(lend_streams(self.env, self.generators, self._seed))
+            self._episode.callback(seed_for_episode(self.env, self.generators, self._seed))
             self._actions = copy.deepcopy(space)
             self._actions.seed(self._seed)
         result = self._take(self._action())

@@ -48,7 +48,7 @@ class LinearFQE:
         self, target: Estimand, sample: StepColumns, actions: int | None, seed: int
     ) -> None:
         self.target, self._actions = target, actions
-        inputs = flat(sample.observations, *[sample.actions] * (not actions))
+        inputs = flat(sample.observations, *([sample.actions] if not actions else []))
         count = max(_LEAST_PER_ACTION, _FEATURES // (actions or 1))
         self._features = FourierFeatures(inputs, count, seed)
         self.size = self._features.size * (actions or 1)

@@ -1,15 +1,6 @@
-"""The importance-sampling estimators, as sums that shards add to.
+"""The sums that the importance-sampling estimators need, to which each shard of a log adds.
 
-With w_t the product of the ratios up to step t, G the return, and c an episode's count in a
-resample (Precup, Sutton and Singh 2000; Thomas and Brunskill 2016):
-
-    is    = sum c w_T G / sum c                  wis   = sum c w_T G / sum c w_T
-    pdis  = sum_t g^t sum c w_t r_t / sum c      wpdis = sum_t g^t sum c w_t r_t / sum c w_t
-
-An episode that has ended pays nothing, and keeps its last weight in every later denominator. The
-doubly robust forms (Jiang and Li 2016) are the last two with r_t - Q_t + g V_t+1 in place of r_t,
-plus the mean of V_0.
-
+w_t is the product of the ratios up to step t, G the return, and c an episode's count in a resample.
 Weights stay logarithms until the largest at their time step has been taken out.
 """
 
@@ -67,20 +58,6 @@ class WeightedSums:
     def mean(self, name: str, over: str = "count") -> Array:
         """Returns the ratio of two plain sums."""
         return self.plain[name] / self.plain[over]
-
-    def of_whole_episodes(self, normalized: bool) -> Array:
-        """Returns wis, or else is."""
-        if normalized:
-            return self.whole / self.timed["weight"][:, -1]
-        return self.whole * np.exp(self.scale[-1]) / self.plain["count"]  # type: ignore[no-any-return]
-
-    def per_decision(self, signal: str, gamma: float, normalized: bool) -> Array:
-        """Returns wpdis, or else pdis, of the rewards or of the residuals."""
-        discounts = gamma ** np.arange(len(self.scale), dtype=np.float64)
-        if normalized:
-            return (self.timed[signal] / self.timed["weight"]) @ discounts
-        factors = np.where(discounts > 0, np.exp(self.scale + np.log(discounts)), 0)
-        return self.timed[signal] @ factors / self.plain["count"]
 
     def diagnostics(self) -> dict[str, float]:
         """Returns the effective sample size, and the mean weight with its standard error."""
@@ -158,7 +135,9 @@ def _chunks(steps: StepColumns) -> Iterator[NDArray[np.int64]]:
     while first < len(order):
         alike = int(np.searchsorted(lengths, 2 * lengths[first], "right"))
         most = max(1, min(_CHUNK_EPISODES, _CHUNK_CELLS // lengths[first]))
-        yield order[first : (first := min(alike, first + most))]
+        last = min(alike, first + most)
+        yield order[first:last]
+        first = last
 
 
 def _padded(values: Array, steps: StepColumns, chunk: NDArray[np.int64]) -> Array:

@@ -256,6 +256,10 @@ def _checked(found: dict[str, Any], batch: Batch) -> dict[str, Any]:
     is_discrete = action.dtype.kind != "f" or (len(action) > 20 and not (action % 1).any())
     if "log_prob" in found and is_discrete:
         logged = ("log-probability", found["log_prob"]) if probs is None else ("probability", probs)
-        hint = " If these are probabilities, say so in `columns`, as prob=NAME." * (probs is None)
+        hint = (
+            " If these are probabilities, say so in `columns`, as prob=NAME."
+            if probs is None
+            else ""
+        )
         refuse(*logged, found["log_prob"] > 1e-6, f"A discrete action's chance is at most 1.{hint}")
     return found

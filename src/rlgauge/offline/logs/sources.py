@@ -42,9 +42,11 @@ def _read(given: Any, seen: set[Any]) -> Iterator[Batch]:
         yield from minari.read(Path(given.storage.data_path), set(given.episode_indices.tolist()))
     elif not isinstance(given, str | os.PathLike):
         yield from _from_memory(given)
-    elif os.path.isdir(path := user_path(given)) and (data := minari.data_folder(path)):
-        yield from minari.read(data)
     else:
+        path = user_path(given)
+        if os.path.isdir(path) and (data := minari.data_folder(path)):
+            yield from minari.read(data)
+            return
         for file in _files(path):
             with reading(file, _REMEDY):
                 yield from _from_file(file, seen)

@@ -17,6 +17,7 @@ from rlgauge.executors.protocol import Executor
 from rlgauge.offline.estimators.fourier_features import MOST_INPUTS
 from rlgauge.offline.estimators.fqe_linear import LinearFQE
 from rlgauge.offline.estimators.fqe_tabular import TabularFQE
+from rlgauge.offline.estimators.importance_sampling import ESTIMATORS
 from rlgauge.offline.estimators.q_functions import Array, GivenQ
 from rlgauge.offline.estimators.weighted_sums import WeightedSums
 from rlgauge.offline.logs.log import Log
@@ -174,9 +175,4 @@ def _gather(model: Any, steps: StepColumns, action_probs: ActionLogProbs) -> Any
 def _value(method: str, sums: WeightedSums, gamma: float) -> Array:
     if method == "fqe":
         return sums.mean("fqe")
-    normalized = method.startswith("w")
-    if method in ROBUST:
-        return sums.mean("start") + sums.per_decision("residual", gamma, normalized)
-    if method.endswith("pdis"):
-        return sums.per_decision("reward", gamma, normalized)
-    return sums.of_whole_episodes(normalized)
+    return ESTIMATORS[method](sums, gamma)

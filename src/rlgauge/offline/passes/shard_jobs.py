@@ -27,7 +27,7 @@ _KEPT = 4
 
 @dataclass(frozen=True)
 class TargetPolicy:
-    """A policy, with all that it takes to judge a log by it. See `LogProbEvaluator`."""
+    """A policy whose value is to be estimated, with all that it takes to run it on a log."""
 
     name: str
     agent: Agent
@@ -36,7 +36,7 @@ class TargetPolicy:
     sampled: bool
     own: UserObject | None
 
-    def judge(self) -> LogProbEvaluator:
+    def evaluator(self) -> LogProbEvaluator:
         """Returns the running policy."""
         return LogProbEvaluator(
             self.agent, self.spaces, self.limit, self.sampled, self.own and self.own.value
@@ -53,7 +53,7 @@ class ShardJob:
         behaviour: The one that took the actions, if the log's own probabilities are not used.
         steps: The shard.
         with_spread: Whether its whole distribution is needed.
-        work: Takes the steps and the policy's opinion.
+        work: Takes the steps and the policy's log-probabilities.
     """
 
     key: int
@@ -67,7 +67,7 @@ class ShardJob:
         """Yields the one result."""
         steps = self.steps
         if self.behaviour:
-            logs = _asked(cache, "behaviour", self.behaviour, steps, False).log_probs
+            logs = _log_probs_of(cache, "behaviour", self.behaviour, steps, False).log_probs
             if not np.isfinite(logs).all():
                 row = int((~np.isfinite(logs)).argmax())
                 raise InputError(
@@ -76,7 +76,7 @@ class ShardJob:
                     "policy that made the log, with its exploration."
                 )
             steps = replace(steps, log_probs=logs)
-        action_probs = _asked(cache, self.key, self.target_policy, steps, self.with_spread)
+        action_probs = _log_probs_of(cache, self.key, self.target_policy, steps, self.with_spread)
         if isinstance(space := self.target_policy.open().spaces.action, Box):
             # Q must see the logged actions as it sees the policy's, or dr and wdr are biased.
             steps = replace(steps, actions=steps.actions.clip(space.low, space.high))
@@ -89,7 +89,7 @@ class ShardJob:
         yield result
 
 
-def _asked(
+def _log_probs_of(
     cache: WorkerCache,
     key: Any,
     lazy_pickle: LazyPickle[TargetPolicy],
@@ -97,15 +97,17 @@ def _asked(
     spread: bool,
 ) -> ActionLogProbs:
     target_policy = lazy_pickle.open()
-    return asked(target_policy, cache.get("judges", key, target_policy.judge, _KEPT), steps, spread)
+    return log_probs_of(
+        target_policy, cache.get("evaluators", key, target_policy.evaluator, _KEPT), steps, spread
+    )
 
 
-def asked(
-    target_policy: TargetPolicy, judge: LogProbEvaluator, steps: StepColumns, with_spread: bool
+def log_probs_of(
+    target_policy: TargetPolicy, evaluator: LogProbEvaluator, steps: StepColumns, with_spread: bool
 ) -> ActionLogProbs:
-    """Returns a policy's opinion, or an error that names it."""
+    """Returns a policy's log-probabilities, or an error that names it."""
     try:
-        return judge(steps, with_spread)
+        return evaluator(steps, with_spread)
     except Exception as error:
         raise InputError(
             f"The policy {target_policy.name} cannot be run on the log: "

@@ -116,7 +116,7 @@ class TrainedSpaces:
         return None if isinstance(self.observation, kinds.Dict) else masked_key(offered)
 
     def check(self, spaces: Spaces) -> tuple[RunWarning, ...]:
-        """Requires the same kinds and sizes, and doubts other bounds."""
+        """Requires the same kinds and sizes, and warns of other bounds."""
         offered: Any = spaces.observation
         if offered is not None:
             key = self.key_in(offered)

@@ -72,7 +72,7 @@ class LogProbEvaluator:
         return self._adapter.has_wrappers or getattr(self._policy, "has_memory", False)
 
     def __call__(self, steps: StepColumns, with_spread: bool = False) -> ActionLogProbs:
-        """Returns its opinion of some episodes."""
+        """Returns the log-probabilities that it gives to the actions of some episodes."""
         observations = self._adapter.observations(steps)
         generator = stream(int(steps.ids[0]), "expectation") if with_spread else None
         if self._own:

@@ -33,7 +33,7 @@ def distributions(data: ReportData) -> Iterator[Section]:
     }
     if not pooled:
         return
-    notes = ["All conditions are taken together."] * (len(field.conditions) > 1)
+    notes = ["All conditions are taken together."] if len(field.conditions) > 1 else []
     title = f"Distribution of the {metric}"
     if len(pooled) > _MOST_HISTOGRAMS:
         rows = [
@@ -115,13 +115,15 @@ def sweeps(data: ReportData) -> Iterator[Section]:
             for x, names in sorted(points.items())[:1000]
             if all((policy, name) in field.samples for name in names)
         ]
-        notes = ["Each point is the mean over the other settings."] * (
-            max(map(len, points.values())) > 1
+        notes = (
+            ["Each point is the mean over the other settings."]
+            if max(map(len, points.values())) > 1
+            else []
         )
         notes += first_of(len(COLOURS) - 2, len(data.policies), "policies")
         if rows:
             chart = chart_specs.curves(f"{env} over {key}", rows, (key, f"mean {data.metric}"))
-            yield Section("sweep" + f"_{at}" * (at > 1), chart.title, notes, chart)
+            yield Section("sweep" + (f"_{at}" if at > 1 else ""), chart.title, notes, chart)
 
 
 def _numbers(record: ConditionRecord) -> dict[str, float]:
@@ -169,8 +171,10 @@ def cells(data: ReportData) -> Iterator[Section]:
         and (name != "discounted_return" or gammas[s.condition] < 1)
     )
     is_long = len(summaries) > 24
-    notes = ["* Incomplete: episodes have failed or not run."] * any(
-        s.incomplete for s in summaries
+    notes = (
+        ["* Incomplete: episodes have failed or not run."]
+        if (any(s.incomplete for s in summaries))
+        else []
     )
     tables = table("Returns", rows, is_long) + table("Metrics", metrics, is_long)
     yield Section("summary", "Summary", notes, tables=tables)

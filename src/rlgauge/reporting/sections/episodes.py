@@ -14,7 +14,7 @@ from rlgauge.core.identity.hashing import is_in_memory
 from rlgauge.core.identity.recipes import restored
 from rlgauge.core.text import one_line, shorten
 from rlgauge.replaying.episode_selection import VIDEOS, SelectedEpisode, extremes, video_stem
-from rlgauge.replaying.suite_from_folder import names_code
+from rlgauge.replaying.suite_from_folder import needs_trust
 from rlgauge.reporting.page_elements import CodeCell, NumberCell, Section, table
 from rlgauge.reporting.report_data import ReportData
 from rlgauge.results.store.manifest import Manifest
@@ -36,7 +36,8 @@ def _command(data: ReportData, pick: SelectedEpisode, *more: str) -> CodeCell:
     ]:
         if count > 1:
             words += [f"--{kind}={name}"] if name.startswith("-") else [f"--{kind}", name]
-    words += ["--trust"] * names_code(manifest, cell)
+    if needs_trust(manifest, cell):
+        words.append("--trust")
     return CodeCell(one_line(shlex.join([*words, *more])))
 
 
@@ -78,9 +79,8 @@ def worst(data: ReportData) -> Iterator[Section]:
             f"data:{_TYPES[file.suffix]};base64,{base64.b64encode(file.read_bytes()).decode()}"
         )
         section.videos.append((one_line(captions.get(file.stem, file.stem[:-9])), address))
-    notes += [f"The folder {VIDEOS} has {left_out:,} more, too large for this page."] * bool(
-        left_out
-    )
+    if left_out:
+        notes.append(f"The folder {VIDEOS} has {left_out:,} more, too large for this page.")
     yield section
 
 
@@ -121,7 +121,8 @@ def recipe(data: ReportData) -> Iterator[Section]:
         "Save this as suite.yaml, and run: rlgauge run suite.yaml",
         f"The same bits need the same kind of machine, {manifest.machine}, and {versions}.",
     ]
-    notes += ["What was in memory has to be named as file.py:object first."] * is_in_memory(suite)
+    if is_in_memory(suite):
+        notes.append("What was in memory has to be named as file.py:object first.")
     if max(len(manifest.policies), len(manifest.conditions)) > _MOST_LISTED:
         notes.append(f"Only {_MOST_LISTED} policies and conditions are listed. run.json has all.")
     yield Section("reproduce", "How to reproduce it", notes, code=text.getvalue())

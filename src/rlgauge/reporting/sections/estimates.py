@@ -136,8 +136,9 @@ def offline(data: ReportData) -> Iterator[Section]:
         for x in latest.losses
     )
     notes = [f"From {latest.log.episodes:,} logged episodes."]
-    notes += [
-        "The dashed line is the log's own mean. Unreliable estimates are only in the table."
-    ] * bool(dots)
+    if dots:
+        notes.append(
+            "The dashed line is the log's own mean. Unreliable estimates are only in the table."
+        )
     tables = table("Estimates", estimates, len(latest.estimates) > 14) + table("Losses", fits)
     yield Section("offline", title, notes, drawn, tables)

@@ -53,7 +53,9 @@ def ranking(data: ReportData) -> Iterator[Section]:
     ]
     rows = (
         {
-            "place": NumberCell(f"{r.rank}" + f" to {r.last_rank}" * (r.last_rank > r.rank), at),
+            "place": NumberCell(
+                f"{r.rank}" + (f" to {r.last_rank}" if r.last_rank > r.rank else ""), at
+            ),
             "policy": r.policy,
             **estimated("mean", (r.mean, r.ci_low, r.ci_high), r.incomplete),
             "worst condition": r.worst_condition,

@@ -1,4 +1,4 @@
-"""Works out the differences, the ranking and the best of a field."""
+"""Works out the differences, the ranking and the best of some policies."""
 
 import itertools
 import math
@@ -20,7 +20,7 @@ MAX_DIFFERENCES = 20_000
 
 
 class PolicyComparer:
-    """Compares a field's policies on each condition, and over those that all have met.
+    """Compares policies on each condition, and over those that all have met.
 
     Attributes:
         field: The policies.

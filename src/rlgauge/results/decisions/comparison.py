@@ -9,7 +9,7 @@ from typing_extensions import Self
 from rlgauge.core.data.records import RunWarning
 from rlgauge.results.decisions import comparison_text
 from rlgauge.results.decisions.comparer import PolicyComparer
-from rlgauge.results.decisions.comparison_warnings import find_doubts
+from rlgauge.results.decisions.comparison_warnings import warnings_about
 from rlgauge.results.decisions.records import Difference, PolicyRank
 from rlgauge.results.decisions.samples import LabelledRun, PolicySamples
 from rlgauge.results.output.formatting import (
@@ -57,15 +57,17 @@ class Comparison:
         is_raced = any(c.stopped_by == "race" for run in runs for c in run.manifest.cells)
         is_agreed = all(run.manifest.bounds == first.bounds for run in runs)
         bounds = entered.bounds(first.bounds if is_agreed else None)
-        judge = PolicyComparer(
+        comparer = PolicyComparer(
             entered, options, ConfidenceLevel(first.confidence, is_raced, bounds)
         )
-        rows = {scope: judge.differences(scope) for scope in judge.scopes}
-        ranks = {scope: judge.ranking(scope, rows[scope]) for scope in judge.scopes}
+        rows = {scope: comparer.differences(scope) for scope in comparer.scopes}
+        ranks = {scope: comparer.ranking(scope, rows[scope]) for scope in comparer.scopes}
         if options.baseline:
-            rows = {scope: judge.differences(scope, options.baseline) for scope in judge.scopes}
-        main = None if None in rows else next(iter(judge.common), next(iter(rows)))
-        winner = judge.winner(ranks[main], first.winner if len(runs) == 1 else None)
+            rows = {
+                scope: comparer.differences(scope, options.baseline) for scope in comparer.scopes
+            }
+        main = None if None in rows else next(iter(comparer.common), next(iter(rows)))
+        winner = comparer.winner(ranks[main], first.winner if len(runs) == 1 else None)
         order = dict.fromkeys([main, *rows])
         differences = [row for scope in order for row in rows[scope]]
         return cls(
@@ -76,8 +78,8 @@ class Comparison:
             winner,
             options.metric,
             first.confidence,
-            comparison_text.notes(judge, differences),
-            list(dict.fromkeys([*find_doubts(judge, differences), *noted])),
+            comparison_text.notes(comparer, differences),
+            list(dict.fromkeys([*warnings_about(comparer, differences), *noted])),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -89,7 +91,9 @@ class Comparison:
         grids, is_whole = comparison_text.grids(
             self.comparisons, self.ranking, self.confidence, full
         )
-        rest = ["The other rows are in the JSON, and are printed with --full."] * (not is_whole)
+        rest = (
+            ["The other rows are in the JSON, and are printed with --full."] if not is_whole else []
+        )
         notes = "\n".join(map(wrapped, self.notes + rest))
         blocks = [wrapped(self.answer), *map(aligned, grids), notes]
         return "\n\n".join(blocks + warning_blocks(self.warnings))

@@ -64,29 +64,29 @@ def _of_two(row: Difference, options: CompareOptions) -> str:
     return f"{row.a} against {row.b} is undecided {fact}{advice}"
 
 
-def notes(judge: PolicyComparer, rows: Sequence[Difference]) -> list[str]:
+def notes(comparer: PolicyComparer, rows: Sequence[Difference]) -> list[str]:
     """Returns the sentences that say what the intervals are."""
-    level, lines = judge.level, []
+    level, lines = comparer.level, []
     kind = "guaranteed by the bounds" if level.bounds else "approximate"
     pairing = "paired by seed" if all(row.paired for row in rows) else "not all paired"
     lines.append(f"Differences are {pairing}, and their intervals are {kind}.")
     if level.anytime:
         lines.append("They allow for the race's stopping, and have the level that it went by.")
-    elif len(rows) > 1 and judge.options.correction != "none":
+    elif len(rows) > 1 and comparer.options.correction != "none":
         lines.append(
             "They are widened to hold together"
             + (
                 ": the overall ones, and those on single conditions."
-                if None in judge.scopes
+                if None in comparer.scopes
                 else "."
             )
         )
-    if judge.leaders_only and not judge.options.baseline:
+    if comparer.leaders_only and not comparer.options.baseline:
         lines.append("There are so many pairs that each policy is compared only with the leader.")
-    if None in judge.scopes:
+    if None in comparer.scopes:
         lines.append("Overall, each condition counts alike, in its own units.")
-    if judge.options.minimize:
-        lines.append(f"Less {judge.options.metric} is better.")
+    if comparer.options.minimize:
+        lines.append(f"Less {comparer.options.metric} is better.")
     return lines
 
 
@@ -106,7 +106,7 @@ def grids(
     places = [
         {
             "condition": row.condition or OVERALL,
-            "rank": f"{row.rank}" + f"-{row.last_rank}" * (row.last_rank > row.rank),
+            "rank": f"{row.rank}" + (f"-{row.last_rank}" if row.last_rank > row.rank else ""),
             "policy": row.policy,
             **_figures("mean", interval, row.mean, row),
             "worst condition": row.worst_condition or "",
@@ -134,7 +134,7 @@ def _figures(
     name: str, interval: str, value: float | None, row: Difference | PolicyRank
 ) -> dict[str, str]:
     text, ends = figures(value, row.ci_low, row.ci_high)
-    return {name: text + "*" * row.incomplete, interval: ends}
+    return {name: text + ("*" if row.incomplete else ""), interval: ends}
 
 
 def _grid(records: list[dict[str, str]]) -> TextTable:

@@ -11,9 +11,9 @@ from rlgauge.results.output.formatting import unseen
 from rlgauge.stats.intervals import ENOUGH_EPISODES
 
 
-def find_doubts(judge: PolicyComparer, rows: Sequence[Difference]) -> Iterator[RunWarning]:
+def warnings_about(comparer: PolicyComparer, rows: Sequence[Difference]) -> Iterator[RunWarning]:
     """Yields each kind once."""
-    field = judge.field
+    field = comparer.field
     if field.failed:
         yield RunWarning(
             "failed-episodes",
@@ -21,13 +21,13 @@ def find_doubts(judge: PolicyComparer, rows: Sequence[Difference]) -> Iterator[R
             "flatter, so they stay undecided and no best is named. Mend the cause and repeat the "
             "run, or set `failure_return`.",
         )
-    yield from protocol_doubts(field)
+    yield from protocol_warnings(field)
     cells = [(p, c) for p in field.policies for c in field.conditions]
     if missing := [f"{p} on {c}" for p, c in cells if (p, c) not in field.samples]:
         yield RunWarning(
             "missing-cells",
             f"There are no values for {listing(missing)}. The overall result is of the "
-            f"{counted(len(judge.common), 'condition')} that all of the rest have met. Evaluate "
+            f"{counted(len(comparer.common), 'condition')} that all of the rest have met. Evaluate "
             "what is missing.",
         )
     if unpaired := [row for row in rows if not row.paired]:
@@ -42,7 +42,7 @@ def find_doubts(judge: PolicyComparer, rows: Sequence[Difference]) -> Iterator[R
             f"With {counted(min(row.episodes for row in blind), 'episode')} there is no interval "
             f"for {_pairs(blind)}, and so no verdict. Run {ENOUGH_EPISODES} or more.",
         )
-    decided = [row for row in rows if row.verdict != "undecided" and not judge.level.bounds]
+    decided = [row for row in rows if row.verdict != "undecided" and not comparer.level.bounds]
     if early := [row for row in decided if row.episodes < ENOUGH_EPISODES]:
         yield early_verdict(_pairs(early), min(row.episodes for row in early))
     if flat := list(filter(_is_flat, rows)):
@@ -64,7 +64,7 @@ def early_verdict(about: str, episodes: int) -> RunWarning:
     )
 
 
-def protocol_doubts(field: PolicySamples) -> list[RunWarning]:
+def protocol_warnings(field: PolicySamples) -> list[RunWarning]:
     """Names the settings in which policies on one condition differ."""
     first: dict[str, tuple[str, dict[str, object]]] = {}
     found: dict[str, str] = {}

@@ -11,7 +11,7 @@ from rlgauge.core.data.records import RunWarning
 from rlgauge.core.errors import InputError
 from rlgauge.core.text import listing
 from rlgauge.results.decisions.comparer import difference
-from rlgauge.results.decisions.comparison_warnings import protocol_doubts
+from rlgauge.results.decisions.comparison_warnings import protocol_warnings
 from rlgauge.results.decisions.samples import LabelledRun, PolicySamples
 from rlgauge.results.output.formatting import figures
 from rlgauge.results.store.rows import RATES
@@ -68,7 +68,9 @@ def judge_gates(
         if gates.min_success is not None:
             rate = s.estimates[RATES[0]]
             ends = rate.mean, rate.ci_low, rate.ci_high
-            fault = "no info has reported success, so set `success_key`" * (not rate.episodes)
+            fault = (
+                "no info has reported success, so set `success_key`" if not rate.episodes else ""
+            )
             found.append(
                 _gate("min_success", s, gates.min_success, ends, fault * (not s.incomplete))
             )
@@ -90,7 +92,7 @@ def judge_gates(
             row = difference((s.policy, "", s.condition), {s.condition: (a, b)}, level)
             ends = row.difference, row.ci_low, row.ci_high
         found.append(_gate("no_worse_than", s, 0.0 - (gates.margin or 0.0), ends, fault))
-    return found, protocol_doubts(field)
+    return found, protocol_warnings(field)
 
 
 def rivals_of(run: LabelledRun, baseline: LabelledRun | None, gates: Gates) -> dict[str, int]:
@@ -134,7 +136,7 @@ def gate_lines(gates: Sequence[Gate], listed: int = 12) -> Iterator[str]:
     """Yields a line for each gate, the misses first, and then the count."""
     has_several = len({gate.condition for gate in gates}) > 1
     for gate in sorted(gates, key=lambda gate: gate.passed)[:listed]:
-        cell = gate.policy + f" on {gate.condition}" * has_several
+        cell = gate.policy + (f" on {gate.condition}" if has_several else "")
         yield f"{'Passed' if gate.passed else 'MISSED'} {gate.gate} for {cell}: {gate.reason}."
     if len(gates) > listed:
         yield f"{sum(not gate.passed for gate in gates):,} of {len(gates):,} gates were missed."

@@ -106,7 +106,7 @@ def write_json(key: str, records: Iterable[Record], rest: Record, file: TextIO) 
             k: None if isinstance(v, float) and not math.isfinite(v) else v
             for k, v in record.items()
         }
-        file.write("," * bool(position) + "\n" + json.dumps(strict))
+        file.write(("," if position else "") + "\n" + json.dumps(strict))
     file.write(f"\n], {json.dumps(rest, allow_nan=False)[1:]}\n")
 
 

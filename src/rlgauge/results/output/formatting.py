@@ -104,7 +104,7 @@ def as_html(grids: Iterable[TextTable], paragraphs: Iterable[str], lead: str = "
         for g in grids
     ]
     first, *rest = (f"<p>{html.escape(printable(text))}</p>" for text in [lead, *paragraphs])
-    return "\n".join([*[first] * bool(lead), *tables, *rest])
+    return "\n".join([*([first] if lead else []), *tables, *rest])
 
 
 def terminal_width() -> int:

@@ -80,7 +80,11 @@ def _matrix(manifest: Manifest, summaries: Sequence[Summary]) -> list[str]:
         blocks[-1].append(column)
         used += needs
     legend = f"Mean return +/- the longer side of its {manifest.confidence * 100:g}% interval"
-    legend += f", for each {across}" + f" {one_line(shared)}..." * bool(shared) + "." * (not shared)
+    legend += (
+        f", for each {across}"
+        + (f" {one_line(shared)}..." if shared else "")
+        + ("." if not shared else "")
+    )
     tables = (list(map(list, zip(*columns, strict=True))) for columns in blocks)
     return [wrapped(legend), *(aligned(TextTable(header, rows, 1)) for header, *rows in tables)]
 
@@ -98,7 +102,7 @@ def _cross_play(manifest: Manifest, matchups: Sequence[Matchup]) -> list[str]:
             ]
             for a in names
         ]
-        where = f" on {condition}" * (len(manifest.conditions) > 1)
+        where = f" on {condition}" if len(manifest.conditions) > 1 else ""
         legend = (
             f"Cross-play{where}: each row's mean return against each column, over both seatings."
         )
@@ -107,7 +111,7 @@ def _cross_play(manifest: Manifest, matchups: Sequence[Matchup]) -> list[str]:
 
 
 def _mean_and_margin(s: Summary | Matchup, scale: float) -> str:
-    text = number_text(s.mean, scale) + "*" * s.incomplete
+    text = number_text(s.mean, scale) + ("*" if s.incomplete else "")
     if s.mean is not None and s.ci_low is not None and s.ci_high is not None:
         text += f" +/-{number_text(max(s.mean - s.ci_low, s.ci_high - s.mean), scale)}"
     return text + (f" ({s.failed:,} failed)" if isinstance(s, Summary) and s.failed else "")
@@ -116,7 +120,7 @@ def _mean_and_margin(s: Summary | Matchup, scale: float) -> str:
 def title(manifest: Manifest) -> str:
     """Returns the name of a run's only condition, with the settings that it does not show."""
     ((name, condition),) = manifest.conditions.items()
-    details = [condition.env] * (condition.env not in name)
+    details = [condition.env] if condition.env not in name else []
     details += [f"{k}={v}" for k, v in condition.kwargs.items() if f"{k}=" not in name]
     changes = condition.identity.get("perturb") or {}
     details += [f"{k}={v}" for k, v in changes.items() if f"{k}=" not in name]
@@ -143,9 +147,11 @@ def grids(manifest: Manifest, summaries: Sequence[Summary], detailed: bool) -> l
         return lambda s: number_text(pick(s), _scale(s))
 
     means: dict[str, Callable[[Summary], str]] = {
-        "episodes": lambda s: f"{s.episodes:,}" + f"/{s.planned:,}" * (s.episodes < s.planned),
+        "episodes": lambda s: (
+            f"{s.episodes:,}" + (f"/{s.planned:,}" if s.episodes < s.planned else "")
+        ),
         "failed": lambda s: f"{s.failed:,}",
-        "mean": lambda s: number_text(s.mean, _scale(s)) + "*" * s.incomplete,
+        "mean": lambda s: number_text(s.mean, _scale(s)) + ("*" if s.incomplete else ""),
         interval: lambda s: interval_text(s.ci_low, s.ci_high, _scale(s)),
         "length": lambda s: "-" if s.mean_length is None else f"{s.mean_length:,.1f}",
     }
@@ -184,9 +190,12 @@ def grids(manifest: Manifest, summaries: Sequence[Summary], detailed: bool) -> l
     return [
         grid(means),
         grid(spread),
-        *[TextTable(header, metrics, len(labels) + 1)] * bool(metrics),
-        *[TextTable([*labels, "agents", "played by", *header[-3:]], seats, len(labels) + 2)]
-        * bool(seats),
+        *([TextTable(header, metrics, len(labels) + 1)] if metrics else []),
+        *(
+            [TextTable([*labels, "agents", "played by", *header[-3:]], seats, len(labels) + 2)]
+            if seats
+            else []
+        ),
     ]
 
 
@@ -202,15 +211,17 @@ def _seat_rows(s: Summary) -> list[list[str]]:
 
 def notes(manifest: Manifest, summaries: Sequence[Summary], detailed: bool) -> list[str]:
     """Returns the sentences that say how to read the tables."""
-    lines = ["* Incomplete: episodes have failed or not run."] * any(
-        s.incomplete for s in summaries
+    lines = (
+        ["* Incomplete: episodes have failed or not run."]
+        if (any(s.incomplete for s in summaries))
+        else []
     )
     took = f" in {duration(manifest.seconds)}" if manifest.seconds else ""
     lines.append(f"{counted(sum(s.episodes for s in summaries), 'episode')}{took}.")
     lines += reading_lines(manifest, None if detailed else _LISTED_READINGS)
     for protocol in dict.fromkeys(spell_arguments(s.protocol) for s in summaries if s.protocol):
         under = [s.policy for s in summaries if spell_arguments(s.protocol) == protocol]
-        whose = f" of {listing(list(dict.fromkeys(under)))}" * (len(under) < len(summaries))
+        whose = f" of {listing(list(dict.fromkeys(under)))}" if len(under) < len(summaries) else ""
         lines.append(f"The Atari protocol{whose} is {protocol}.")
     if any(cell.stopped_by == "race" for cell in manifest.cells):
         lines.append("Each policy ran until it left the race, or the race was over.")

@@ -233,7 +233,7 @@ def episode_table(manifest: Manifest, tables: Sequence[pa.Table]) -> pa.Table:
             {
                 "policy": constant(policy, pa.string()),
                 "condition": constant(condition, pa.string()),
-                **_pick(table, ["episode", "seed", *["reset_options"] * has_options]),
+                **_pick(table, ["episode", "seed", *(["reset_options"] if has_options else [])]),
                 "status": status,
                 **_pick(table, STORED.names[3:-1]),
                 **({"agents": _seated(table, cell.seats)} if has_seats else {}),

@@ -28,7 +28,7 @@ class RolloutJob:
 
     Attributes:
         key: Identifies the running policy: the agent, and the spaces that it is built for.
-        conditions: The hash and the parcel of each, by its position in the run.
+        conditions: The hash and the pickle of each, by its position in the run.
         annotation: How to add probabilities to recorded steps, if that can be done.
     """
 

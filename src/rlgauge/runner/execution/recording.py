@@ -46,7 +46,7 @@ def _has_one_shape(space: Any) -> bool:
     return all(map(_has_one_shape, parts.values() if isinstance(parts, dict) else parts))
 
 
-def recording_doubts(policy: LoadedPolicy, fitted: FittedAgent) -> list[RunWarning]:
+def recording_caveats(policy: LoadedPolicy, fitted: FittedAgent) -> list[RunWarning]:
     """Says why a policy's recording will be of little use to `offline`."""
     if (annotation := annotation_of(policy, fitted)) is None:
         message = (
@@ -73,7 +73,7 @@ class LogProbAnnotator:
     """
 
     def __init__(self, agent: Agent, facts: Any, sampled: bool, own: Any) -> None:
-        self._judge = (
+        self._evaluator = (
             LogProbEvaluator(agent, facts["spaces"], facts["limit"], True, own and own.value)
             if sampled
             else None
@@ -85,7 +85,7 @@ class LogProbAnnotator:
             return
         lengths = np.array([len(record["reward"]) for record in records])
         logs = np.zeros(lengths.sum())
-        if self._judge:
+        if self._evaluator:
             columns = {
                 name: np.concatenate([record[name] for record in records]) for name in records[0]
             }
@@ -102,7 +102,7 @@ class LogProbAnnotator:
                 columns.get("action_mask"),
             )
             try:
-                action_probs = self._judge(steps)
+                action_probs = self._evaluator(steps)
             except InputError as error:
                 raise InputError(
                     f"Cannot record the probabilities of the actions: {error}."
@@ -115,7 +115,7 @@ class LogProbAnnotator:
 
 
 def annotation_of(policy: LoadedPolicy, fitted: FittedAgent) -> tuple[bool, Any] | None:
-    """Returns the last two arguments of a policy's `LogProbAnnotator`, or None if it can have none."""
+    """Returns the last two arguments of a `LogProbAnnotator`, or None if there can be none."""
     if policy.likelihood:
         return True, policy.likelihood
     is_sampled = (fitted.actions or policy.options.actions) == "sampled"

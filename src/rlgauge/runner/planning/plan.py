@@ -16,7 +16,7 @@ from rlgauge.environments.kinds import kind_of
 from rlgauge.metrics.settings import MetricSettings, read_measures
 from rlgauge.policies.sources import find_policies
 from rlgauge.results.store.manifest import CellRecord, Manifest
-from rlgauge.runner.execution.recording import recording_doubts
+from rlgauge.runner.execution.recording import recording_caveats
 from rlgauge.runner.planning.conditions import ConditionPlan, ConditionPlanner
 from rlgauge.runner.planning.decision_checks import check_decisions
 from rlgauge.runner.planning.fitting import PolicyFit, try_fit
@@ -177,7 +177,7 @@ def make_plan(suite: Suite, prober: Prober | None = None) -> Plan:
             )
         policy, condition = policy_names[row], condition_names[column]
         caveats = fit.caveats + (
-            recording_doubts(policies[row].loaded, fit.fitted) if suite.record else []
+            recording_caveats(policies[row].loaded, fit.fitted) if suite.record else []
         )
         records.append(
             CellRecord(

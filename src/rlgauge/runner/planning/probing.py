@@ -58,7 +58,7 @@ class Prober:
         self._seen: dict[Hashable, ProbeFindings] = {}
 
     def __call__(self, key: Hashable, probe: Probe) -> ProbeFindings:
-        """Returns the habits of the condition that has some key."""
+        """Returns the findings about the condition that has some key."""
         if key not in self._seen:
             self._seen[key] = self._run(probe)
         return self._seen[key]

@@ -124,7 +124,7 @@ def _changed_lookups(stored: Manifest, wanted: Manifest) -> dict[str, str]:
 
 
 def _first_of(names: list[str]) -> str:
-    return names[0] + f" (and {len(names) - 1:,} more)" * (len(names) > 1)
+    return names[0] + (f" (and {len(names) - 1:,} more)" if len(names) > 1 else "")
 
 
 def _starts_differ(

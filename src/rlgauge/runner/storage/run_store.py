@@ -106,7 +106,7 @@ class RunStore:
         found = estimate(
             numbers(table, "episode_return")[is_null(table, "error")], manifest.confidence
         )
-        where = f" on {record.condition}" * (len(manifest.conditions) > 1)
+        where = f" on {record.condition}" if len(manifest.conditions) > 1 else ""
         value = spelled_estimate(found.mean, found.ci_low, found.ci_high)
         return "" if found.mean is None else f"{value}{where}"
 

@@ -26,7 +26,9 @@ def function_actor(
     has_memory, takes_key = policy.memory is not None, policy.takes_key
 
     def act(params: Any, key: Any, observation: Any, memory: Any) -> Any:
-        outputs = apply(params, observation, *[memory] * has_memory, *[key] * takes_key)
+        outputs = apply(
+            params, observation, *([memory] if has_memory else []), *([key] if takes_key else [])
+        )
         if has_memory:
             if not (isinstance(outputs, tuple) and len(outputs) == 2):
                 raise InputError("A policy with a memory must return (outputs, memory).")

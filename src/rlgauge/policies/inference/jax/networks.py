@@ -68,7 +68,7 @@ def network_actor(network: Network, sampled: bool) -> JaxActor:
         key = key if sampled else None
         action = _action(distribution, space, center, spread, key, params["epsilon"])
         # ReLU, argmax and clipping could each turn a NaN into a plausible action.
-        values = jnp.concatenate([inputs, center, *[spread] * (spread is not None)])
+        values = jnp.concatenate([inputs, center, *([spread] if spread is not None else [])])
         return action, memory, jnp.isfinite(values).all()
 
     kind: Any = (

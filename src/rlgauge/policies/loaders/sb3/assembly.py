@@ -60,7 +60,7 @@ def _implied(
 ) -> list[WrapperSpec]:
     """Returns the start of an adapter that no file records. It acts only where it has to."""
     names = {piece.identity.get("name") for piece in pieces if piece.identity}
-    implied = [WrapperSpec(_unwrapped_slot, None)] * (normalizes or "FrameStack" in names)
+    implied = [WrapperSpec(_unwrapped_slot, None)] if normalizes or "FrameStack" in names else []
     shape = trained.observation.shape or ()
     if is_image(trained.observation) and shape[1] == shape[2] and "AtariWrapper" not in names:
         frames = 1 if "FrameStack" in names else shape[0]
@@ -113,7 +113,7 @@ def assemble(
 
         epsilon = number_of(checkpoint.entry("exploration_rate") or 0)
         loaded, folded = load_native(core, trained, epsilon, options), []
-        pieces = [*pieces, *[normalizing(normalizers)] * bool(normalizers)]
+        pieces = [*pieces, *([normalizing(normalizers)] if normalizers else [])]
     warnings = []
     if options.sampled and is_deterministic(checkpoint):
         message = (

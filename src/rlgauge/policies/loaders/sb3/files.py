@@ -137,7 +137,7 @@ def _require_fit(normalizers: Normalizers, space: Space, given: Any, stack: int 
             f"{key}: {n.mean.shape}" if key else str(n.mean.shape) for key, n in normalizers.items()
         )
         raise InputError(
-            f"The normalizer{f' {given}' * isinstance(given, Path)} is for observations of the "
+            f"The normalizer{f' {given}' if isinstance(given, Path) else ''} is for observations of the "
             f"shape {shapes}, and the network takes {outline(space)}. Name its own with "
             "`normalizer`. If frames were stacked after it, set `frame_stack`."
         )

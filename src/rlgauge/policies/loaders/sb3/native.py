@@ -42,7 +42,7 @@ def rebuild(content: bytes) -> Any:
             kwargs["use_sde"] = True
         learns = "n_delta" not in checkpoint.data  # All but ARS take a learning rate.
         spaces = checkpoint.observation_space, checkpoint.action_space
-        policy = kind(*spaces, *[lambda _: 0.0] * learns, **kwargs)
+        policy = kind(*spaces, *([lambda _: 0.0] if learns else []), **kwargs)
         weights = {key: torch.tensor(array) for key, array in checkpoint.weights.items()}
         missing = policy.load_state_dict(weights, strict=False).missing_keys
         # Before version 1.7 a shared extractor was saved under one name only.
