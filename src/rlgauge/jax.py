@@ -26,7 +26,7 @@ from rlgauge.policies.inference.jax.functions import function_actor
 __all__ = ["Env", "Policy", "Rollouts", "brax_policy", "make", "population", "rollouts", "seeds"]
 
 
-def make(env: Any, **parameters: Any) -> Env:
+def make(env: object, **parameters: Any) -> Env:
     """Returns the `Env` for a prefixed id, or for an object of gymnax, Brax or Playground."""
     return as_pure(env, parameters)
 
@@ -41,17 +41,17 @@ class _Inference:
     make_policy: Callable[..., Any]
     deterministic: bool
 
-    def __call__(self, params: Any, observation: Any, key: Any) -> Any:
+    def __call__(self, params: object, observation: object, key: object) -> Any:
         return self.make_policy(params, deterministic=self.deterministic)(observation, key)[0]
 
 
-def brax_policy(make_policy: Callable[..., Any], params: Any) -> Policy:
+def brax_policy(make_policy: Callable[..., Any], params: object) -> Policy:
     """Returns the policy of the first two results of a Brax trainer. It follows `actions`."""
     greedy, sampled = (_Inference(make_policy, deterministic) for deterministic in (True, False))
     return Policy(greedy, params, takes_key=True, when_sampled=sampled)
 
 
-def population(apply: Callable[..., Any], params: Any, **settings: Any) -> dict[str, Policy]:
+def population(apply: Callable[..., Any], params: object, **settings: Any) -> dict[str, Policy]:
     """Returns a `Policy` for each entry along the parameters' first axis, named "0", "1", ..."""
     params = jax.device_get(params)
     sizes = {np.shape(leaf)[:1] for leaf in jax.tree.leaves(params)}
@@ -78,8 +78,8 @@ class Rollouts(NamedTuple):
 
 def rollouts(
     policy: Policy,
-    env: Any,
-    seeds: Any,
+    env: object,
+    seeds: object,
     *,
     actions: str = "greedy",
     gamma: float = 1.0,

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import rlgauge
-from rlgauge.environments import tested_ids
+from rlgauge.environments import known_good_ids
 from rlgauge.environments.opening import EnvSettings, open_task
 from tests.support import codes, needs_gymnasium_1
 
@@ -33,7 +33,7 @@ def episodes_that_differ_on_a_reused_instance(env_id, kwargs):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("env_id", "kwargs"), [(id, {}) for id in sorted(tested_ids.CLEAN)] + VARIANTS
+    ("env_id", "kwargs"), [(id, {}) for id in sorted(known_good_ids.CLEAN)] + VARIANTS
 )
 def test_a_clean_family_keeps_nothing_through_reset(env_id, kwargs):
     if env_id not in gym.registry:
@@ -41,7 +41,7 @@ def test_a_clean_family_keeps_nothing_through_reset(env_id, kwargs):
     assert episodes_that_differ_on_a_reused_instance(env_id, kwargs) == 0
 
 
-@pytest.mark.parametrize("env_id", sorted(tested_ids.LEAKY))
+@pytest.mark.parametrize("env_id", sorted(known_good_ids.LEAKY))
 def test_a_leaky_family_does(env_id):
     assert episodes_that_differ_on_a_reused_instance(env_id, {}) > 0
 

@@ -30,7 +30,7 @@ _Ends = tuple[float, float | None, float | None]
 
 
 @with_options(AggregateOptions)
-def aggregate(scores: Any, **options: Any) -> Aggregates:
+def aggregate(scores: object, **options: Any) -> Aggregates:
     """Compares algorithms over training runs and tasks, by a stratified bootstrap.
 
     Args:

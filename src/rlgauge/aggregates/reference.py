@@ -5,7 +5,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from rlgauge.aggregates.tables import Score, required_labels
 from rlgauge.core.errors import InputError, suggest
@@ -23,7 +22,7 @@ _ATARI = re.compile(r"^ale/|(noframeskip|deterministic)-v\d+$", re.IGNORECASE)
 _REMEDY = "A reference has the columns task, low and high, or task, random and human."
 
 
-def normalized(rows: Iterable[Score], reference: Any) -> list[Score]:
+def normalized(rows: Iterable[Score], reference: object) -> list[Score]:
     """Returns (score - low) / (high - low) for each row.
 
     Args:
@@ -75,7 +74,7 @@ def _plain(task: str) -> str:
     return re.sub(r"^ale/|(noframeskip|deterministic)?-v\d+$|[\W_]", "", task.casefold())
 
 
-def _read(reference: Any) -> dict[str, tuple[float, float]]:
+def _read(reference: object) -> dict[str, tuple[float, float]]:
     if isinstance(reference, Mapping):
         try:
             return {str(task): (float(low), float(high)) for task, (low, high) in reference.items()}

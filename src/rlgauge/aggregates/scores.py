@@ -25,7 +25,7 @@ class Scores:
         warnings: What was left out.
     """
 
-    def __init__(self, sources: Any, metric: str, columns: Mapping[Any, str]) -> None:
+    def __init__(self, sources: object, metric: str, columns: Mapping[Any, str]) -> None:
         self.rows: list[Score] = []
         self.incomplete: set[str] = set()
         self.warnings: list[RunWarning] = []

@@ -57,7 +57,7 @@ def scores_of(source: Any, named: Mapping[str, str], warnings: list[RunWarning])
     )
 
 
-def _of_array(algorithm: str, given: Any) -> Iterator[Score]:
+def _of_array(algorithm: str, given: object) -> Iterator[Score]:
     try:
         tasks = given if isinstance(given, Mapping) else dict(enumerate(np.asarray(given).T))
         for task, scores in tasks.items():

@@ -16,7 +16,7 @@ from rlgauge.core.text import shorten
 _PACKAGE = Path(__file__).parents[1]
 
 
-def root_keys(seeds: Any) -> Any:
+def root_keys(seeds: object) -> Any:
     """Returns `PRNGKey(seed)` for each of some seeds, with the high bits that JAX would drop."""
     if isinstance(seeds, jax.Array):
         return jnp.stack([jnp.zeros(seeds.shape, np.uint32), seeds.astype(np.uint32)], axis=-1)
@@ -24,7 +24,7 @@ def root_keys(seeds: Any) -> Any:
     return np.stack([wide >> np.uint64(32), wide], axis=-1).astype(np.uint32)
 
 
-def reset_key(root: Any) -> Any:
+def reset_key(root: object) -> Any:
     """Returns the key that `reset` gets. Stored runs depend on this and on the next two."""
     return jax.random.fold_in(root, 0)
 
@@ -72,7 +72,7 @@ def shapes_of(function: Callable[..., Any], *arguments: Any, what: str, remedy: 
         raise InputError(f"{what} raised {type(error).__name__}{where}: {said}. {remedy}") from None
 
 
-def widest(first: Any, later: Any, what: str) -> Any:
+def widest(first: object, later: object, what: str) -> Any:
     """Returns shapes whose types hold both a loop's first value and its later ones."""
     shapes = [jax.tree.map(lambda leaf: leaf.shape, tree) for tree in (first, later)]
     leaves = [[leaf.shape for leaf in jax.tree.leaves(tree)] for tree in (first, later)]
@@ -90,7 +90,7 @@ def widest(first: Any, later: Any, what: str) -> Any:
     )
 
 
-def cast(values: Any, like: Any) -> Any:
+def cast(values: object, like: object) -> Any:
     """Returns a tree in the types of another."""
 
     def one(value: Any, other: Any) -> Any:

@@ -15,7 +15,7 @@ from rlgauge.diagnosis.ranges import RangeMonitor
 from rlgauge.diagnosis.reproducibility import about_repeating
 from rlgauge.diagnosis.short_runs import ShortRuns, TimedPolicy
 from rlgauge.engines.lane_count import most_lanes
-from rlgauge.policies.inference.fixed_rows import DEFAULT_WIDTH
+from rlgauge.policies.inference.fixed_batch import DEFAULT_WIDTH
 from rlgauge.results.output.formatting import TextTable, aligned, warning_blocks
 from rlgauge.results.store.manifest import PolicyRecord
 from rlgauge.results.summaries.run_warnings import noted_warnings
@@ -94,7 +94,7 @@ class Checkup:
 
 
 @import_folders_removed()
-def check(policy: Any, env: Any = None, **options: Any) -> Checkup:
+def check(policy: Any, env: object = None, **options: Any) -> Checkup:
     """Runs a few short episodes in the calling process, to say why a score may be wrong.
 
     Args:

@@ -12,7 +12,7 @@ from rlgauge.core.interfaces.agents import FittedAgent
 from rlgauge.core.interfaces.protocols import Policy, Space
 from rlgauge.core.text import counted, listing, shorten
 from rlgauge.environments.vectors.base import tapped
-from rlgauge.policies.inference.fixed_rows import without_padding
+from rlgauge.policies.inference.fixed_batch import without_padding
 from rlgauge.policies.networks.description import Normalizer
 from rlgauge.policies.networks.distributions import Gaussian
 from rlgauge.policies.protocol import LoadedPolicy
@@ -104,7 +104,7 @@ def _inputs(positions: Any, size: int) -> str:
     return f"{len(positions):,} of {counted(size, 'input')} ({which}) {verb}"
 
 
-def _is_outside(action: Any, space: Space | None) -> bool:
+def _is_outside(action: object, space: Space | None) -> bool:
     if isinstance(space, kinds.Dict) and isinstance(action, dict):
         return any(_is_outside(part, space.spaces.get(key)) for key, part in action.items())
     if isinstance(space, kinds.Box):  # Its own test also minds the type, and the last bit.

@@ -37,7 +37,7 @@ class TimedPolicy:
         """Starts an episode."""
         return self._policy.start(context)
 
-    def act(self, observations: Any, states: Sequence[Any]) -> Any:
+    def act(self, observations: object, states: Sequence[Any]) -> Any:
         """Asks the policy."""
         started = perf_counter()
         actions = self._policy.act(observations, states)

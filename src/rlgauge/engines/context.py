@@ -37,7 +37,7 @@ class LaneContext:
         self,
         env: Env,
         episode: Episode,
-        observation: Any,
+        observation: object,
         info: Any,
         plain: bool,
         remake: Callable[[], Env],

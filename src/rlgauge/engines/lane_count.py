@@ -42,7 +42,7 @@ class LaneCountTuner:
         self._policy = policy
         self._times: list[float] = []
 
-    def act(self, observations: Any, states: Sequence[Any]) -> Any:
+    def act(self, observations: object, states: Sequence[Any]) -> Any:
         """Calls the policy. What passes until the next call is the environment's step."""
         self._times.append(perf_counter())
         try:

@@ -16,8 +16,8 @@ from rlgauge.core.data.records import Episode
 from rlgauge.core.errors import InputError
 from rlgauge.core.interfaces.agents import Agent, FitContext, FittedAgent
 from rlgauge.core.interfaces.protocols import Batching, Env, Policy, Spaces
-from rlgauge.core.proxy_env import ProxyEnv
 from rlgauge.core.randomness.seeds import stream_seed
+from rlgauge.core.stand_in_env import StandInEnv
 from rlgauge.core.text import listing
 from rlgauge.engines.batches import allocate
 from rlgauge.engines.context import LaneContext
@@ -114,7 +114,7 @@ class Lineup:
         for agent, at in self.assign(list(spaces.action)).items():
             member = self.fitted.get(agent, self.members[at])
             adapted = member.adapt(
-                gymnasium.Wrapper(ProxyEnv(spaces.observation[agent], spaces.action[agent]))
+                gymnasium.Wrapper(StandInEnv(spaces.observation[agent], spaces.action[agent]))
             )
             own = Spaces(adapted.observation_space, adapted.action_space, agent)
             by_name = getattr(member, "tells_agents_apart", False)
@@ -139,8 +139,8 @@ class _SeatState:
     def __init__(self, game: Any, agent: Any, member: Agent, policy: Policy, number: int) -> None:
         self.policy = policy
         self.pending: tuple[Any] | None = None
-        self._proxy = ProxyEnv(game.env.observation_space[agent], game.env.action_space[agent])
-        self._env = member.adapt(self._proxy)
+        self._stand_in = StandInEnv(game.env.observation_space[agent], game.env.action_space[agent])
+        self._env = member.adapt(self._stand_in)
         # A stream of its own, or two random players would mirror each other.
         self._episode = Episode(0, number, stream_seed(game.seed, f"seat {agent}") % 2**31)
         self._agent, self._game, self._paid = agent, game, 0.0
@@ -150,7 +150,7 @@ class _SeatState:
         """Passes what has happened since the agent's last turn through its adapter."""
         earned = self._game.env.seats.returns.get(self._agent, 0.0)
         if self._context is None:
-            self._proxy.result = observation, info
+            self._stand_in.result = observation, info
             observation, info = self._env.reset(seed=self._episode.seed)
             context = _SeatContext(
                 self._env, self._episode, observation, info, False, self._game.remake
@@ -161,17 +161,17 @@ class _SeatState:
                 self._game.seed,
             )
             self.state, self._context = self.policy.start(context), context
-        elif self._proxy.action is not None:  # Otherwise it is being asked again.
-            self._proxy.result = observation, earned - self._paid, False, False, info
-            self._context.last = self._context.step(self._proxy.action)
-        self._paid, self._proxy.action = earned, None
+        elif self._stand_in.action is not None:  # Otherwise it is being asked again.
+            self._stand_in.result = observation, earned - self._paid, False, False, info
+            self._context.last = self._context.step(self._stand_in.action)
+        self._paid, self._stand_in.action = earned, None
         return self._context.last[0]
 
     def commit(self) -> Any:
         """Returns the action that was chosen, which is now to be taken."""
         assert self.pending is not None
-        (self._proxy.action,), self.pending = self.pending, None
-        return self._proxy.action
+        (self._stand_in.action,), self.pending = self.pending, None
+        return self._stand_in.action
 
 
 class _LineupPolicy:

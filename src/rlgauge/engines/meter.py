@@ -120,7 +120,7 @@ class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
                 self._last: _StepResult = (observation, 0.0, terminated, truncated, info)
         return observation, reward, terminated, truncated, info
 
-    def _step_of_any_form(self, action: Any) -> Any:
+    def _step_of_any_form(self, action: object) -> Any:
         if self._choices is not None and type(action) is not int:
             action = plain_action(action, self._choices)
             action = int(action) if self._takes_ints and isinstance(action, np.integer) else action
@@ -129,7 +129,7 @@ class Meter(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._add(f"{COST}_sum", number(result[4][COST], "The cost"))
         return result
 
-    def _one_number(self, reward: Any) -> float:
+    def _one_number(self, reward: object) -> float:
         is_vector = isinstance(reward, list | tuple) or getattr(as_numpy(reward), "size", 1) > 1
         if not (self._is_weighed or is_vector):
             return number(reward, "The reward")

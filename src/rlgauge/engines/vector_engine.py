@@ -9,8 +9,8 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from rlgauge.core.data.records import Episode, ProgressReport, Row
-from rlgauge.core.proxy_env import ProxyEnv
 from rlgauge.core.randomness.global_state import seed_global_generators
+from rlgauge.core.stand_in_env import StandInEnv
 from rlgauge.engines.condition import Condition
 from rlgauge.engines.instance_pool import EnvLease, skip_starts
 from rlgauge.engines.lane_count import even_width, most_lanes
@@ -28,7 +28,7 @@ class VectorEngine(LaneEngine):
     def __init__(self, rollout: RolloutSetup, episodes: Sequence[Episode], alone: bool) -> None:
         self._condition = rollout.conditions[episodes[0].condition]
         self._size = self._condition.task.slots
-        self._proxies: dict[Episode, tuple[int, ProxyEnv]] = {}
+        self._stand_ins: dict[Episode, tuple[int, StandInEnv]] = {}
         self._suspects: set[Episode] = set()
         self._shared_fault: BaseException | None = None
         self._death: BaseException | None = None
@@ -77,7 +77,7 @@ class VectorEngine(LaneEngine):
         if self._condition.task.findings.starts_in_turn:
             self._go_to_start(wave[0])
         slots = [e.number % self._size if self._size else at for at, e in enumerate(wave)]
-        self._proxies = {e: (i, self._vector.slot(i)) for e, i in zip(wave, slots, strict=True)}
+        self._stand_ins = {e: (i, self._vector.slot(i)) for e, i in zip(wave, slots, strict=True)}
         self._shared_fault = None
         if self._alone:
             seed_global_generators(wave[0].seed)
@@ -89,13 +89,13 @@ class VectorEngine(LaneEngine):
             self._start(episode)
 
     def _acquire(self, condition: Condition, episode: Episode) -> EnvLease:
-        return EnvLease(condition.task.wrap(self._proxies[episode][1]), condition)
+        return EnvLease(condition.task.wrap(self._stand_ins[episode][1]), condition)
 
     def _step_together(self, turns: Sequence[tuple[int, Any, Any]]) -> None:
         actions = {}
         for _, lane, action in turns:
-            slot, proxy = self._proxies[lane.episode]
-            actions[slot] = proxy.action = action
+            slot, stand_in = self._stand_ins[lane.episode]
+            actions[slot] = stand_in.action = action
         if turns:
             self._deliver([lane.episode for _, lane, _ in turns], self._vector.advance, actions)
 
@@ -106,11 +106,11 @@ class VectorEngine(LaneEngine):
             results = dict.fromkeys(arguments[0], error)
             if not self._vector.survives_errors:  # Later errors would only hide this one.
                 self._death = error
-            elif len(self._proxies) > 1:
+            elif len(self._stand_ins) > 1:
                 self._shared_fault = error
         for episode in episodes:
-            slot, proxy = self._proxies[episode]
-            proxy.result = results[slot]
+            slot, stand_in = self._stand_ins[episode]
+            stand_in.result = results[slot]
 
     def _record(self, row: Row) -> None:
         """When the whole vector fails, each of its episodes is tried in a wave of its own."""

@@ -39,7 +39,7 @@ def _new_lists(value: Any, depth: int = 4) -> Any:
     return value if all(new[key] is value[key] for key in value) else new
 
 
-def settings_passed_on(factory: Any) -> dict[str, Any]:
+def settings_passed_on(factory: object) -> dict[str, Any]:
     """Returns the settings that a function such as `lambda: Env(config)` takes from around it.
 
     One that changes anything itself has none, since it may count its instances to give each a port.
@@ -94,11 +94,11 @@ def changed_by(
     return env, frozenset(name for name in before if _has_changed(copies[name], before[name]))
 
 
-def _digest(value: Any) -> bytes:
+def _digest(value: object) -> bytes:
     return hashlib.sha256(cloudpickle.dumps(value)).digest()
 
 
-def _has_changed(value: Any, before: bytes) -> bool:
+def _has_changed(value: object, before: bytes) -> bool:
     try:
         return _digest(value) != before
     except Exception:  # It has put something of its own into the argument.
@@ -106,7 +106,7 @@ def _has_changed(value: Any, before: bytes) -> bool:
 
 
 @contextmanager
-def keys_put_back(factory: Any, *arguments: Any) -> Iterator[None]:
+def keys_put_back(factory: object, *arguments: Any) -> Iterator[None]:
     """Gives back the keys that the block takes out of the dicts which a function is given or holds.
 
     Other changes stay, since a factory may well count its instances to give each a port.
@@ -120,7 +120,7 @@ def keys_put_back(factory: Any, *arguments: Any) -> Iterator[None]:
                 mapping.update({key: value for key, value in before.items() if key not in mapping})
 
 
-def _dicts_of(factory: Any, roots: list[Any]) -> Iterator[dict[Any, Any]]:
+def _dicts_of(factory: object, roots: list[Any]) -> Iterator[dict[Any, Any]]:
     while isinstance(factory, functools.partial):
         roots += [*factory.args, *factory.keywords.values()]
         factory = factory.func

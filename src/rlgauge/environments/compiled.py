@@ -27,7 +27,7 @@ _TRAINING_WRAPPERS = [
 _BRAX_HORIZON, _PHYSICS_WIDTH = 1000, 32
 
 
-def is_compiled(value: Any) -> bool:
+def is_compiled(value: object) -> bool:
     """Whether an object is a JAX environment."""
     homes = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
     is_known = homes & {"gymnax", "brax", "mujoco_playground"} and hasattr(value, "step")
@@ -62,7 +62,7 @@ class CompiledEnv(gymnasium.Env[Any, Any]):
         raise InputError("A JAX environment runs only compiled, by `evaluate` or `run`")
 
 
-def _space_of(shapes: Any) -> Space:
+def _space_of(shapes: object) -> Space:
     if isinstance(shapes, Mapping):
         return spaces.Dict({key: _space_of(part) for key, part in shapes.items()})
     if isinstance(shapes, tuple | list):
@@ -99,7 +99,7 @@ class CompiledEnvSource:
         return {"jax": what, "kwargs": plain(self.kwargs)}
 
 
-def as_pure(given: Any, kwargs: Mapping[str, Any]) -> PureEnv:
+def as_pure(given: object, kwargs: Mapping[str, Any]) -> PureEnv:
     """Returns an environment whose parameters, or else whose constructor, got some arguments."""
     if isinstance(given, PureEnv):
         return replace(given, params=_with_values(given.params, kwargs, "The environment"))
@@ -200,7 +200,7 @@ def _from_gymnax(env: Any, kwargs: Mapping[str, Any], others: Any = ()) -> PureE
 class _GymnaxStep:
     env: Any
 
-    def __call__(self, key: Any, state: Any, action: Any, params: Any) -> Any:
+    def __call__(self, key: object, state: object, action: object, params: object) -> Any:
         observation, state, reward, terminated, info = self.env.step_env(key, state, action, params)
         return observation, state, reward, terminated, self.env.is_truncated(state, params), info
 
@@ -270,7 +270,7 @@ def _from_physics(env: Any, kwargs: Mapping[str, Any]) -> PureEnv:
     return PureEnv(reset, step, space, params, -(-int(horizon) // repeat), _PHYSICS_WIDTH)
 
 
-def _model_attribute(env: Any) -> str:
+def _model_attribute(env: object) -> str:
     return "_mjx_model" if hasattr(env, "_mjx_model") else "sys"
 
 

@@ -14,7 +14,7 @@ from rlgauge.environments.legacy import layers
 _KINDS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
-def own_generators(env: Any) -> dict[str, Any]:
+def own_generators(env: object) -> dict[str, Any]:
     """Returns those in the attributes of an environment's layers and of their parts, by paths."""
     *wrappers, inner = layers(env)
     holders = [*wrappers, inner, getattr(inner, "unwrapped", inner)]
@@ -25,7 +25,7 @@ def own_generators(env: Any) -> dict[str, Any]:
     return dict(found.values())
 
 
-def _below(holder: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
+def _below(holder: object, path: str, depth: int) -> Iterator[tuple[str, Any]]:
     for name, value in getattr(holder, "__dict__", {}).items():
         if isinstance(value, _KINDS) and not isinstance(value, random.SystemRandom):
             yield f"{path}.{name}", value
@@ -33,7 +33,7 @@ def _below(holder: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
             yield from _below(value, f"{path}.{name}", depth - 1)
 
 
-def _may_hold(value: Any) -> bool:
+def _may_hold(value: object) -> bool:
     """An engine seeds the spaces, and a module's generator is a global one."""
     return not isinstance(value, gymnasium.Space | type | type(random))
 
@@ -46,7 +46,7 @@ def state_of(generator: Any) -> bytes:
     return pickle.dumps(generator.getstate() if is_pythons else generator.get_state())
 
 
-def seed_for_episode(env: Any, paths: Collection[str], seed: int) -> Callable[[], None]:
+def seed_for_episode(env: object, paths: Collection[str], seed: int) -> Callable[[], None]:
     """Seeds some generators for the steps of an episode. Returns a function that undoes that.
 
     So each episode has noise of its own, and the next start does not depend on how this one went.

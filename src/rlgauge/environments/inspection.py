@@ -83,11 +83,11 @@ def protocol_of(env: Env, base: Env) -> dict[str, Any]:
     }
 
 
-def _is_ale(layer: Any) -> bool:
+def _is_ale(layer: object) -> bool:
     return "_frameskip" in getattr(layer, "__dict__", ()) and hasattr(layer, "ale")
 
 
-def all_layers(env: Any) -> Iterator[Any]:
+def all_layers(env: object) -> Iterator[Any]:
     """Goes on into the first slot of a vector environment, if that is in this process."""
     for layer in layers(env):
         yield layer
@@ -97,7 +97,7 @@ def all_layers(env: Any) -> Iterator[Any]:
             return
 
 
-def every_layer(env: Any) -> list[Any]:
+def every_layer(env: object) -> list[Any]:
     """Returns an environment and all its wrappers. One in another process is its class's name."""
     found = []
     for layer in all_layers(env):

@@ -157,7 +157,7 @@ def kind_of(env: Env) -> EnvKind:
     return next((kind for cls, kind in _KINDS.items() if isinstance(env, cls)), SingleKind())
 
 
-def modernized(env: Any) -> Env:
+def modernized(env: object) -> Env:
     """Returns a `Game`, a `Vector`, a `CompiledEnv`, or else one in Gymnasium's API."""
     if isinstance(env, Game | Vector | CompiledEnv):
         return env

@@ -15,7 +15,7 @@ from rlgauge.environments.legacy import layers
 MASK_KEY, _METHOD = "action_mask", "action_masks"
 
 
-def mask_method(env: Any) -> Callable[[], Any] | None:
+def mask_method(env: object) -> Callable[[], Any] | None:
     """Returns a function that asks the outermost layer that has `action_masks`."""
     for layer in layers(env):
         # Not `hasattr`, since gym's wrappers warn as they pass a name on.
@@ -26,7 +26,7 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
 
 
 def read_mask(
-    method: Callable[[], Any] | None, observation: Any, info: Any
+    method: Callable[[], Any] | None, observation: object, info: object
 ) -> NDArray[np.bool_] | None:
     """Returns the mask as one vector, or None if there is none."""
     if method:

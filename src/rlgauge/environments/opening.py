@@ -12,7 +12,7 @@ from rlgauge.core.errors import InputError, describe
 from rlgauge.core.identity.code_references import CodeReference, reference
 from rlgauge.core.interfaces.protocols import Env
 from rlgauge.core.text import listing
-from rlgauge.environments import tested_ids
+from rlgauge.environments import known_good_ids
 from rlgauge.environments.attributes import shared_attributes
 from rlgauge.environments.kinds import EnvKind, kind_of
 from rlgauge.environments.legacy import layers
@@ -58,7 +58,7 @@ class EnvSettings:
 
 
 def open_task(
-    given: Any,
+    given: object,
     kwargs: Mapping[str, Any],
     env_settings: EnvSettings,
     probe: Callable[[Task], ProbeFindings] | None = None,
@@ -211,9 +211,9 @@ def _shared_attributes(task: Task, paths: list[str]) -> frozenset[str]:
 def _lifetime(source: Source, wrappers: tuple[CodeReference, ...], reuse: bool) -> Lifetime:
     if isinstance(source, GivenInstance):
         return "borrowed"
-    if is_tested(source) and source.name not in tested_ids.LEAKY and not wrappers:
+    if is_tested(source) and source.name not in known_good_ids.LEAKY and not wrappers:
         assert isinstance(source, RegisteredEnv)
-        if not tested_ids.is_unseeded(source.spec):
+        if not known_good_ids.is_unseeded(source.spec):
             return "clean"
     return "reused" if reuse else "fresh"
 

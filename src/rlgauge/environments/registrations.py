@@ -24,7 +24,7 @@ from rlgauge.core.lazy_pickle import LazyPickle
 _INTERPRETER = uuid.uuid4()  # With the process id, it tells processes apart on any machine.
 
 
-def portable(entry_point: Any, depth: int = 3) -> Any:
+def portable(entry_point: object, depth: int = 3) -> Any:
     """Returns an entry point in a form that does the same in a worker."""
     if isinstance(entry_point, str) and entry_point.startswith("__main__:"):
         return load_env_creator(entry_point)  # A worker has another `__main__`.
@@ -48,7 +48,7 @@ class _PackageFunction:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.func(*args, **kwargs)
 
-    def __deepcopy__(self, memo: Any) -> "_PackageFunction":
+    def __deepcopy__(self, memo: object) -> "_PackageFunction":
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -23,7 +23,7 @@ class ResetOptions(dict[str, Any]):
         self.confused: dict[str, str] = {}
         self.read: dict[str, bool] = dict.fromkeys(super().keys(), False)
 
-    def _find(self, key: Any) -> Any:
+    def _find(self, key: object) -> Any:
         if isinstance(key, str) and not super().__contains__(key):
             key = self._other_spelling(key) or key
         if key in self.read:

@@ -24,7 +24,7 @@ from rlgauge.core.identity.code_references import (
 )
 from rlgauge.core.identity.hashing import content_hash, in_memory, model_files, name_of, plain
 from rlgauge.core.interfaces.protocols import Env
-from rlgauge.environments import compiled, games, tested_ids
+from rlgauge.environments import compiled, games, known_good_ids
 from rlgauge.environments.arguments import (
     changed_by,
     copied,
@@ -66,7 +66,7 @@ class RegisteredEnv:
     def make(self) -> Env:
         """Returns a new instance."""
         self.load()
-        with quiet_mujoco() if tested_ids.is_tested(self.spec) else nullcontext():
+        with quiet_mujoco() if known_good_ids.is_tested(self.spec) else nullcontext():
             # ManiSkill's own wrapper takes the limit from this call, and not from the spec.
             limit = self.spec.max_episode_steps if self.spec.additional_wrappers else None
             return modernized(gymnasium.make(self.spec, max_episode_steps=limit))
@@ -208,7 +208,7 @@ _BY_PREFIX: dict[str, Any] = {
 _BY_PREFIX |= dict.fromkeys(compiled.PREFIXES, compiled.CompiledEnvSource)
 
 
-def find_source(given: Any, kwargs: Mapping[str, Any]) -> tuple[Source, list[RunWarning]]:
+def find_source(given: object, kwargs: Mapping[str, Any]) -> tuple[Source, list[RunWarning]]:
     """Works out what the user gave, without making an instance."""
     for prefix, kind in _BY_PREFIX.items():
         if isinstance(given, str) and given.startswith(prefix):

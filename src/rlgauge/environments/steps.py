@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from rlgauge.core.errors import InputError
-from rlgauge.core.interfaces.protocols import Env, Spaces
+from rlgauge.core.interfaces.protocols import Env, Space, Spaces
 
 #: Where the cost of a six-value step goes, as in Safety-Gymnasium's own conversion.
 COST = "cost"
@@ -23,7 +23,7 @@ def with_cost_in_info(result: Any) -> tuple[Any, ...]:
     return observation, reward, terminated, truncated, {**(info or {}), COST: cost}
 
 
-class DeclareSpaces(gymnasium.Wrapper[Any, Any, Any, Any]):
+class SpacesAfterFirstReset(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Declares at once the spaces that an environment will have after its first reset."""
 
     def __init__(self, env: Env, spaces: Spaces) -> None:
@@ -31,12 +31,12 @@ class DeclareSpaces(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.observation_space, self.action_space = spaces.observation, spaces.action  # type: ignore[assignment]
 
 
-def spaces_of(env: Any) -> Spaces:
+def spaces_of(env: Env) -> Spaces:
     """Returns an environment's spaces, each None if it declares none."""
     return Spaces(getattr(env, "observation_space", None), getattr(env, "action_space", None))
 
 
-def plain_action(action: Any, space: Any) -> Any:
+def plain_action(action: object, space: Space) -> Any:
     """Returns a discrete action as a number, as `space.sample()` would, and any other as it is."""
     is_one_number = isinstance(action, np.ndarray | np.floating | float) and np.size(action) == 1
     if not (is_one_number and isinstance(space, Discrete)):

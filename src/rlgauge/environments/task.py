@@ -8,7 +8,7 @@ from typing import Literal
 from rlgauge.core.data.records import Reproducibility
 from rlgauge.core.identity.code_references import CodeReference
 from rlgauge.core.interfaces.protocols import Env
-from rlgauge.environments import tested_ids
+from rlgauge.environments import known_good_ids
 from rlgauge.environments.arguments import keys_put_back
 from rlgauge.environments.attributes import SetAttributes
 from rlgauge.environments.compiled import CompiledEnvSource
@@ -17,7 +17,7 @@ from rlgauge.environments.perturbations import perturbed
 from rlgauge.environments.probe_findings import ProbeFindings
 from rlgauge.environments.registrations import Registrations
 from rlgauge.environments.sources import EnvFactory, GivenInstance, RegisteredEnv, Source
-from rlgauge.environments.steps import DeclareSpaces
+from rlgauge.environments.steps import SpacesAfterFirstReset
 from rlgauge.environments.vectors.env_pool import EnvPoolSource
 from rlgauge.suite.perturb import Perturb
 
@@ -28,7 +28,7 @@ Lifetime = Literal["clean", "reused", "fresh", "borrowed"]
 
 def is_tested(source: Source) -> bool:
     """Whether a source is one of Gymnasium's or ALE's that our tests vouch for."""
-    return isinstance(source, RegisteredEnv) and tested_ids.is_tested(source.spec)
+    return isinstance(source, RegisteredEnv) and known_good_ids.is_tested(source.spec)
 
 
 def is_known(source: Source) -> bool:
@@ -88,7 +88,7 @@ class Task:
             with keys_put_back(wrapper.get(), *(wrapper.kwargs or {}).values()):
                 env = modernized(wrapper(kind_of(env).for_wrappers(env)))
         if self.findings.spaces:
-            env = DeclareSpaces(env, self.findings.spaces)
+            env = SpacesAfterFirstReset(env, self.findings.spaces)
         return perturbed(env, self.perturb)
 
     def close(self, env: Env) -> None:
@@ -148,7 +148,7 @@ class Task:
     @property
     def reproducibility(self) -> Reproducibility:
         """What is known about whether its episodes repeat."""
-        if isinstance(self.source, RegisteredEnv) and tested_ids.is_unseeded(self.source.spec):
+        if isinstance(self.source, RegisteredEnv) and known_good_ids.is_unseeded(self.source.spec):
             return "not reproducible"
         if not self.is_seedable or self.findings.is_unseeded:
             return "not reproducible"

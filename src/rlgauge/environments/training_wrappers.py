@@ -78,7 +78,7 @@ def _wrappers(env: Env) -> Iterator[tuple[list[str], dict[str, Any]]]:
             yield [kind.__name__ for kind in type(layer).__mro__], getattr(layer, "__dict__", {})
 
 
-def _settings(layer: Any) -> dict[str, Any]:
+def _settings(layer: object) -> dict[str, Any]:
     """Returns those of EnvPool or of ALE's vector."""
     if isinstance(layer, FixedVector):
         layer = vector_layers(layer.env)[-1]

@@ -28,6 +28,6 @@ class WorkerCache:
                 _close(value)
 
 
-def _close(value: Any) -> None:
+def _close(value: object) -> None:
     if hasattr(value, "close"):
         value.close()

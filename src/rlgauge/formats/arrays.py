@@ -45,7 +45,7 @@ def is_data_name(path: str) -> bool:
     return _DATA_NAMES.fullmatch(path) is not None
 
 
-def array_of(value: Any) -> NDArray[Any]:
+def array_of(value: object) -> NDArray[Any]:
     """Rebuilds a pickled numeric array or scalar. Plain numbers and lists of them pass too."""
     try:
         if not isinstance(value, PickledCall):
@@ -70,7 +70,7 @@ def array_of(value: Any) -> NDArray[Any]:
         raise FormatError("it holds something else where an array of numbers belongs") from None
 
 
-def number_of(value: Any) -> float:
+def number_of(value: object) -> float:
     """Rebuilds a pickled number."""
     array = array_of(value)
     if array.size != 1:
@@ -78,7 +78,7 @@ def number_of(value: Any) -> float:
     return float(array.reshape(()))
 
 
-def shape_of(value: Any) -> tuple[int, ...]:
+def shape_of(value: object) -> tuple[int, ...]:
     """Rebuilds a tuple of sizes."""
     if isinstance(value, list | tuple) and len(value) <= 32:
         sizes = [size if isinstance(size, int) else number_of(size) for size in value]
@@ -87,7 +87,7 @@ def shape_of(value: Any) -> tuple[int, ...]:
     raise FormatError("it holds an impossible shape")
 
 
-def _bytes_of(data: Any) -> bytes | bytearray:
+def _bytes_of(data: object) -> bytes | bytearray:
     if isinstance(data, PickledCall) and data.name == "_codecs.encode":  # Bytes before protocol 3.
         data = data.args[0]
     if isinstance(data, str):
@@ -97,7 +97,7 @@ def _bytes_of(data: Any) -> bytes | bytearray:
     raise TypeError
 
 
-def _dtype_of(value: Any) -> np.dtype[Any]:
+def _dtype_of(value: object) -> np.dtype[Any]:
     if not (isinstance(value, PickledCall) and value.name == "numpy.dtype"):
         raise TypeError
     if not re.fullmatch(r"b1|[iu][1248]|f[248]", value.args[0]):
@@ -116,7 +116,7 @@ def read_space(content: bytes) -> Space:
         raise FormatError("a space in it is damaged") from None
 
 
-def _space_of(record: Any, depth: int, budget: Iterator[int]) -> Space:
+def _space_of(record: object, depth: int, budget: Iterator[int]) -> Space:
     if depth > MAX_DEPTH:
         raise too_deep()
     if next(budget, None) is None:

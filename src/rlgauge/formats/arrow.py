@@ -26,7 +26,7 @@ def from_list(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(array)])
 
 
-def repeated(value: Any, kind: pa.DataType, count: int) -> pa.Array:
+def repeated(value: object, kind: pa.DataType, count: int) -> pa.Array:
     """Returns a column that holds one value throughout."""
     if not isinstance(value, str):
         return pa.repeat(from_list([value], kind)[0], count)

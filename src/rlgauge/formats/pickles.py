@@ -78,14 +78,14 @@ def read_pickle(content: bytes | io.BytesIO, allowed: Callable[[str], bool] | No
         raise FormatError("its pickled data is cut off, damaged or no pickle at all") from None
 
 
-def mapping_of(value: Any) -> dict[Any, Any] | None:
+def mapping_of(value: object) -> dict[Any, Any] | None:
     """Returns the content of a dict or a pickled OrderedDict, and None for anything else."""
     if isinstance(value, PickledCall) and value.name == "collections.OrderedDict":
         return value.items
     return value if isinstance(value, dict) else None
 
 
-def attributes_of(value: Any) -> dict[Any, Any]:
+def attributes_of(value: object) -> dict[Any, Any]:
     """Returns the attributes of a pickled object, and none for anything else."""
     return value.state if isinstance(value, PickledCall) and isinstance(value.state, dict) else {}
 
@@ -169,7 +169,7 @@ class _Machine:
     def _pop_marked(self) -> list[Any]:
         return self._pop(len(self.stack) - self._marks.pop())
 
-    def _nest(self, container: Any, children: list[Any]) -> Any:
+    def _nest(self, container: object, children: list[Any]) -> Any:
         depths = self._depths
         below = max((depths[id(child)][0] for child in children if id(child) in depths), default=0)
         if below >= MAX_DEPTH:
@@ -178,7 +178,7 @@ class _Machine:
             depths[id(container)] = (below + 1, container)
         return container
 
-    def _name(self, module: Any, name: Any) -> PickledName:
+    def _name(self, module: object, name: object) -> PickledName:
         if not (isinstance(module, str) and isinstance(name, str)):
             raise TypeError
         path = f"{shorten(module)}.{shorten(name)}"
@@ -186,7 +186,7 @@ class _Machine:
             raise FormatError(f"it asks to run {path}, where only data belongs (nothing was run)")
         return PickledName(path)
 
-    def _call(self, function: Any, args: Any) -> None:
+    def _call(self, function: object, args: object) -> None:
         if not isinstance(args, tuple):
             raise TypeError
         name = function.path if isinstance(function, PickledName) else ""

@@ -74,7 +74,7 @@ def read_outline(content: bytes) -> Any:
     return read_pickle(stream)
 
 
-def is_tensor(record: Any) -> bool:
+def is_tensor(record: object) -> bool:
     """Whether a passive record stands for a tensor."""
     return isinstance(record, PickledCall) and record.name.startswith("torch._utils._rebuild_")
 
@@ -110,7 +110,7 @@ def _with_tensors(
     if next(visits) > MAX_INSTRUCTIONS or depth > MAX_DEPTH:
         raise too_deep()
 
-    def below(value: Any) -> Any:
+    def below(value: object) -> Any:
         return _with_tensors(value, convert, visits, depth + 1)
 
     if is_tensor(record):

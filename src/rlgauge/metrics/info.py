@@ -25,7 +25,7 @@ class InfoMetric:
     reducer: Reducer
 
 
-def look_up(info: Any, key: str) -> Any:
+def look_up(info: object, key: str) -> Any:
     """Returns what is under a key, whose dots may lead into nested mappings, or None."""
     if isinstance(info, Mapping) and info.get(key) is not None:
         return info[key]

@@ -53,7 +53,7 @@ class MetricSettings:
             **({"reward_weights": list(self.weights)} if self.weights else {}),
         }
 
-    def objectives(self, reward: Any) -> NDArray[np.float64]:
+    def objectives(self, reward: object) -> NDArray[np.float64]:
         """Returns a reward as a vector, or raises InputError unless the weights are for it."""
         values = np.ravel(as_numpy(reward))
         if values.dtype.kind not in "biuf" or not values.size:
@@ -101,7 +101,7 @@ def read_measures(gamma: float, given: Any, success_key: str | None) -> MetricSe
     )
 
 
-def _metric(name: str | None, given: Any) -> InfoMetric | CustomMetric:
+def _metric(name: str | None, given: object) -> InfoMetric | CustomMetric:
     if isinstance(given, str) and name is None and (match := _NAMED.fullmatch(given)):
         name, given = match.groups()
     key, _, ending = given.rpartition(":") if isinstance(given, str) else ("", "", "")

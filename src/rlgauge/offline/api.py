@@ -20,7 +20,7 @@ from rlgauge.suite.specs import OfflineSuite
 
 @with_options(OfflineOptions)
 @import_folders_removed()
-def estimate(log: Any, policy: Any, **options: Any) -> OfflineResults:
+def estimate(log: object, policy: object, **options: Any) -> OfflineResults:
     """Estimates what a policy, or several, would earn, from episodes that another one played.
 
     Args:
@@ -39,7 +39,7 @@ def estimate(log: Any, policy: Any, **options: Any) -> OfflineResults:
     return results
 
 
-def open_log(log: Any, options: OfflineOptions) -> Log:
+def open_log(log: object, options: OfflineOptions) -> Log:
     """Reads a log. Close it afterwards."""
     for role in options.columns.keys() - NAMES.keys():
         near = suggest(role, NAMES) or f" They are {', '.join(NAMES)}."

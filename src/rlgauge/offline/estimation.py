@@ -27,8 +27,8 @@ from rlgauge.offline.passes.shard_jobs import ShardSummer, TargetPolicy, log_pro
 from rlgauge.offline.reliability import estimates_and_ranking
 from rlgauge.offline.reliability.log_caveats import caveats_of
 from rlgauge.offline.results import LogSummary, Loss, OfflineResults
+from rlgauge.policies.running.action_selection import choice_sizes
 from rlgauge.policies.running.agents import BareAgent
-from rlgauge.policies.running.choosing import choice_sizes
 from rlgauge.policies.running.log_adapter import LogAdapter
 from rlgauge.policies.running.log_probs import ActionLogProbs, LogProbEvaluator
 from rlgauge.policies.running.user_object import UserObject

@@ -108,7 +108,7 @@ class _LoadFunction:
         return self._code(os.path.expanduser(source.value), **keywords)  # noqa: PTH111
 
 
-def load_policy(given: Any, options: PolicyOptions, trust: bool) -> LoadedPolicy:
+def load_policy(given: object, options: PolicyOptions, trust: bool) -> LoadedPolicy:
     """Loads whatever the user calls a policy, with the adapters that its options ask for."""
     return with_adapters(load_source(Source(given, trust), options))
 
@@ -161,7 +161,7 @@ def _ask(registered: RegisteredLoader, source: Source, options: PolicyOptions) -
 
 
 def _identified(
-    value: Any, registered: RegisteredLoader, source: Source, options: PolicyOptions
+    value: object, registered: RegisteredLoader, source: Source, options: PolicyOptions
 ) -> LoadedPolicy:
     """Loads the object that a loader returned, and identifies it by the loader and its files."""
     is_text = isinstance(source.value, str | os.PathLike)
@@ -184,7 +184,7 @@ def _identified(
 
 
 def _held(
-    value: Any, registered: RegisteredLoader, source: Source, options: PolicyOptions
+    value: object, registered: RegisteredLoader, source: Source, options: PolicyOptions
 ) -> UserObject:
     """An object travels after the code that defines its class, or else is loaded again."""
     if (held := hold(value)).remake:
@@ -203,7 +203,7 @@ def _unpickle(define_classes: Callable[[], Any], content: bytes) -> Any:
     return pickle.loads(content)
 
 
-def _load_again(name: str, given: Any, trust: bool, options: PolicyOptions) -> Any:
+def _load_again(name: str, given: object, trust: bool, options: PolicyOptions) -> Any:
     loader = next(each.loader for each in loaders(options) if each.name == name)
     return loader.load(Source(given, trust), options)
 

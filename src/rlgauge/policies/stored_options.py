@@ -44,7 +44,7 @@ def options_recipe(options: PolicyOptions, names: Collection[str]) -> dict[str, 
     }
 
 
-def option_recipe(name: str, value: Any) -> Any:
+def option_recipe(name: str, value: object) -> Any:
     """Returns one option's value as JSON."""
     if name in options_with(Trait.CODE) and value is not None:
         return list(map(code_recipe, value)) if isinstance(value, list) else code_recipe(value)
@@ -58,7 +58,7 @@ def options_in(recipe: Mapping[str, Any]) -> dict[str, Any]:
     return {name: recipe[key] for name, key in KEYS.items() if key in recipe}
 
 
-def code_in(name: str, recipe: Any) -> list[str]:
+def code_in(name: str, recipe: object) -> list[str]:
     """Returns what using a stored option would import."""
     return foreign_code(recipe) if name in options_with(Trait.CODE) else []
 
@@ -90,7 +90,7 @@ def beside(policy: Path, ending: str) -> Path:
     return policy.parent / f"{policy.stem}{ending}"
 
 
-def _usable(name: str, recipe: Any, policy: Path, trust: bool) -> Any:
+def _usable(name: str, recipe: object, policy: Path, trust: bool) -> Any:
     if is_lost(recipe) or code_in(name, recipe):
         if not trust:
             raise InputError(

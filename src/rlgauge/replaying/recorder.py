@@ -36,7 +36,7 @@ class ReplayRecorder:
         self.rate: float = _USUAL_RATE
         self.fault: str | None = None
 
-    def begin(self, env: Env, observation: Any, info: Any) -> None:
+    def begin(self, env: Env, observation: object, info: object) -> None:
         """Starts over, since an episode is run again if it turns out to need seeded generators."""
         for file in (self._frames, self.trace):
             file.seek(0)
@@ -79,7 +79,7 @@ class ReplayRecorder:
             pickle.dump((frame.shape, zlib.compress(frame.tobytes(), 1), self._total), self._frames)
 
 
-def _as_rgb(drawn: Any) -> NDArray[np.uint8]:
+def _as_rgb(drawn: object) -> NDArray[np.uint8]:
     frame = np.asarray(as_numpy(drawn))
     if frame.ndim not in (2, 3) or frame.dtype.kind not in "uif" or not frame.size:
         raise TypeError(f"`render` returned {type(drawn).__name__} and not an image")
@@ -89,7 +89,7 @@ def _as_rgb(drawn: Any) -> NDArray[np.uint8]:
     return frame[..., :3] if frame.shape[2] >= 3 else frame[..., :1].repeat(3, axis=2)
 
 
-def _as_json(value: Any) -> Any:
+def _as_json(value: object) -> Any:
     if isinstance(value, Mapping):
         return {str(key): _as_json(item) for key, item in value.items()}
     value = value.tolist() if hasattr(value, "tolist") else value

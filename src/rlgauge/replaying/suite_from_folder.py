@@ -76,11 +76,11 @@ def _known(recipe: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
     return {key: value for key, value in recipe.items() if key in keys}
 
 
-def _is_reducer(metric: Any) -> bool:
+def _is_reducer(metric: object) -> bool:
     return isinstance(metric, str) and metric.endswith((":sum", ":mean", ":min", ":max", ":last"))
 
 
-def _restored(value: Any, key: str, option: str, name: str, trust: bool) -> Any:
+def _restored(value: object, key: str, option: str, name: str, trust: bool) -> Any:
     if is_lost(value):
         raise InputError(
             f"The {key} of {name} lived only in memory, so the run folder cannot make it again. "
@@ -95,7 +95,7 @@ def _restored(value: Any, key: str, option: str, name: str, trust: bool) -> Any:
     return restored(value)
 
 
-def _code_in(value: Any, key: str) -> Iterator[str]:
+def _code_in(value: object, key: str) -> Iterator[str]:
     """Yields what would be imported. Anything of an unexpected form counts as code."""
     if key in _POLICY_OPTIONS and key != "source":  # A condition's wrappers go by the same key.
         yield from code_in(_POLICY_OPTIONS[key], value)

@@ -3,7 +3,6 @@
 import os
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 from rlgauge.core.errors import InputError, require
 from rlgauge.core.paths import user_path
@@ -22,7 +21,7 @@ from rlgauge.results.summaries.estimates import ends_of
 REPORT = "report.html"
 
 
-def charts(source: Any) -> dict[str, Chart]:
+def charts(source: object) -> dict[str, Chart]:
     """Returns the charts that the data allow, by names such as "ranking" and "learning".
 
     Args:
@@ -31,7 +30,7 @@ def charts(source: Any) -> dict[str, Chart]:
     return {s.name: s.chart for s in _sections(ReportData.of(source), False) if s.chart}
 
 
-def report(source: Any, to: str | os.PathLike[str] | None = None) -> Path:
+def report(source: object, to: str | os.PathLike[str] | None = None) -> Path:
     """Writes one HTML file that needs no network, and returns its path.
 
     Args:

@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 @with_options(Options)
 @import_folders_removed()
-def evaluate(policy: Any, env: Any = None, **options: Any) -> Results:
+def evaluate(policy: object, env: object = None, **options: Any) -> Results:
     """Runs a policy, or several, on an environment.
 
     Args:

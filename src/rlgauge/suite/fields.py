@@ -153,24 +153,24 @@ def whole_number(value: Any, name: str, least: int) -> int:
     raise InputError(f"`{name}` should be a whole number from {least} up, not {value!r}.")
 
 
-def as_list(value: Any) -> Any:
+def as_list(value: object) -> Any:
     """Lets one item stand for a list of one."""
     if value is None:
         return []
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _no_truth_value(value: Any) -> Any:
+def _no_truth_value(value: object) -> Any:
     if isinstance(value, bool):
         raise ValueError(f"It should be a number, not {value}.")
     return value
 
 
-def _switch(value: Any) -> Any:
+def _switch(value: object) -> Any:
     return ("on" if value else "off") if isinstance(value, bool) else value
 
 
-def _device(value: Any) -> Any:
+def _device(value: object) -> Any:
     if not re.fullmatch(r"auto|cpu|(cuda|mps|xpu)(:\d{1,3})?", str(value)):
         raise ValueError(f"It should be auto, cpu or a GPU such as cuda or cuda:1, not {value!r}.")
     return str(value)
@@ -182,7 +182,7 @@ def _bounds(value: tuple[float, float] | None) -> Any:
     return value
 
 
-def _text_keys(value: Any) -> Any:
+def _text_keys(value: object) -> Any:
     return {} if value is None else dict(value) if isinstance(value, Mapping) else value
 
 

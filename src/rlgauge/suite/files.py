@@ -120,7 +120,7 @@ def _at(content: Any, location: Location) -> Any:
     return content
 
 
-def _edit(content: Any, dotted: str, value: Any) -> None:
+def _edit(content: object, dotted: str, value: object) -> None:
     """Sets a value by a key such as conditions.0.kwargs.g. An entry may also go by its name."""
     keys = re.sub(r"^(\w+)\[(\d+)\]", r"\1.\2", dotted).split(".")
     while True:
@@ -176,7 +176,7 @@ class _PathResolver:
                 )
         return changes
 
-    def _member(self, given: Any) -> Any:
+    def _member(self, given: object) -> Any:
         if isinstance(given, dict):
             spec = PolicySpec(**given)
             return spec.model_copy(update=self._changes(spec))
@@ -194,7 +194,7 @@ class _PathResolver:
             return str(literal) if str(literal) != "random" else text
         return str(Path(glob.escape(str(self.base))) / user_path(text))
 
-    def _code(self, given: Any) -> Any:
+    def _code(self, given: object) -> Any:
         if isinstance(given, dict):
             return {self._code(name): kwargs for name, kwargs in given.items()}
         if isinstance(given, str) and (match := _CODE_FILE.fullmatch(given)):

@@ -38,7 +38,7 @@ _AGENTS, _STOPPING = "Several agents", "Stopping"
 _MEASURES, _RUNNING, _CLUSTER, _OUTPUT = "Measures", "Running", "Cluster", "Output"
 
 
-def _seed_list(value: Any) -> Any:
+def _seed_list(value: object) -> Any:
     if isinstance(value, str | int):
         value = [value]
     if not isinstance(value, Iterable) or isinstance(value, Mapping):
@@ -75,11 +75,11 @@ def _folder(path: Path | None) -> Path | None:
     return path
 
 
-def _numbers(value: Any) -> Any:
+def _numbers(value: object) -> Any:
     return as_list(value.tolist() if hasattr(value, "tolist") else value)
 
 
-def _metrics(value: Any) -> Any:
+def _metrics(value: object) -> Any:
     return dict(value) if isinstance(value, Mapping) else as_list(value)
 
 

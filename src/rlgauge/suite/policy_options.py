@@ -58,7 +58,7 @@ class Trait(enum.Enum):
 _BY_EFFECT = Trait.HASHED_BY_EFFECT
 
 
-def _normalizer(value: Any) -> Any:
+def _normalizer(value: object) -> Any:
     if value is False or (isinstance(value, str) and value.lower() in ("none", "false")):
         return False
     if isinstance(value, str | os.PathLike):
@@ -71,7 +71,7 @@ def _normalizer(value: Any) -> Any:
     return value
 
 
-def _action_range(value: Any) -> Any:
+def _action_range(value: object) -> Any:
     if value is None:
         return None
     ends = as_list(value.tolist() if hasattr(value, "tolist") else value)
@@ -182,7 +182,7 @@ class PolicyOptions(Settings):
         return PolicyOptions.model_construct(given, **values | self.given_options())
 
 
-def _is_same(value: Any, default: Any) -> bool:
+def _is_same(value: object, default: object) -> bool:
     return type(value) is type(default) and bool(value == default)
 
 

@@ -27,7 +27,7 @@ from rlgauge.suite.policy_options import PolicyOptions
 SUFFIXES = (".yaml", ".yml", ".json")
 
 
-def _grid(value: Any) -> Any:
+def _grid(value: object) -> Any:
     if not isinstance(value, Mapping):
         return value
     return {
@@ -69,14 +69,14 @@ class PolicySpec(PolicyOptions):
     step: Annotated[Whole, Field(ge=0, lt=2**63)] | None = None
     """A label: the training step at which it was saved."""
 
-    def __init__(self, source: Any = ..., **settings: Any) -> None:
+    def __init__(self, source: object = ..., **settings: Any) -> None:
         super().__init__(**settings if source is ... else {"source": source, **settings})
 
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
     @model_validator(mode="before")
     @classmethod
-    def _leave_out_none(cls, given: Any) -> Any:
+    def _leave_out_none(cls, given: object) -> Any:
         """An option that is None is one that the policy does not set."""
         if not isinstance(given, Mapping):
             return given
@@ -132,7 +132,7 @@ class ConditionSpec(Settings):
     version: str | None = None
     """Identifies it if it is made of objects in memory."""
 
-    def __init__(self, env: Any = None, **settings: Any) -> None:
+    def __init__(self, env: object = None, **settings: Any) -> None:
         super().__init__(env=env, **settings)
 
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
@@ -144,10 +144,10 @@ def _is_weights(value: Mapping[Any, Any]) -> bool:
     return holds_tensors(value) and not has_entries
 
 
-def _entries(value: Any, kind: type[Settings], main_key: str) -> list[Any]:
+def _entries(value: object, kind: type[Settings], main_key: str) -> list[Any]:
     """Accepts one entry, a list, or a mapping from names; and a bare source or env for an entry."""
 
-    def spelled_out(entry: Any) -> dict[str, Any]:
+    def spelled_out(entry: object) -> dict[str, Any]:
         if isinstance(entry, kind):
             return {key: getattr(entry, key) for key in entry.model_fields_set}
         if not isinstance(entry, Mapping) or (main_key not in entry and _is_weights(entry)):
@@ -164,14 +164,14 @@ def _entries(value: Any, kind: type[Settings], main_key: str) -> list[Any]:
     return [spelled_out(entry) for entry in as_list(value)]
 
 
-def policy_entries(value: Any) -> list[Any]:
+def policy_entries(value: object) -> list[Any]:
     """Accepts one policy, a list of them, or a mapping from their names."""
     if not (entries := _entries(value, PolicySpec, "source")):
         raise ValueError("Name at least one policy: a checkpoint, 'random' or file.py:object.")
     return entries
 
 
-def _conditions(value: Any) -> list[Any]:
+def _conditions(value: object) -> list[Any]:
     return _entries(value, ConditionSpec, "env") or [{}]
 
 

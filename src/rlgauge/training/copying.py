@@ -18,13 +18,13 @@ import cloudpickle
 from rlgauge.core.identity.code_references import defining_file, is_installed, names_in
 
 
-def pack(value: Any) -> bytes:
+def pack(value: object) -> bytes:
     """Pickles a value for another process, or for a file."""
     _Pickler(file := io.BytesIO()).dump(value)
     return file.getvalue()
 
 
-def clone(value: Any) -> Any:
+def clone(value: object) -> Any:
     """Returns a copy for this process.
 
     It shares the classes without weights, since cloudpickle would write the copied methods into
@@ -33,7 +33,7 @@ def clone(value: Any) -> Any:
     classes: dict[int, type] = {}
 
     class Writer(_Pickler):
-        def persistent_id(self, item: Any) -> int | None:
+        def persistent_id(self, item: object) -> int | None:
             if not isinstance(item, type) or (id(item) not in classes and _uses_weights(item)):
                 return None
             classes[id(item)] = item
@@ -52,7 +52,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file)
         self._copies: list[types.FunctionType] = []  # cloudpickle knows their globals by `id`.
 
-    def reducer_override(self, item: Any) -> Any:
+    def reducer_override(self, item: object) -> Any:
         if isinstance(item, types.FunctionType) and _is_users(item):
             self._copies.append(_nameless(item))
             return super().reducer_override(self._copies[-1])
@@ -97,7 +97,7 @@ def _nameless(function: types.FunctionType) -> types.FunctionType:
     return copy
 
 
-def _is_users(code: Any) -> bool:
+def _is_users(code: object) -> bool:
     home = code if isinstance(code, types.ModuleType) else sys.modules.get(code.__module__)
     if home is None or home.__name__.partition(".")[0] == "rlgauge":
         return False
@@ -141,7 +141,7 @@ def _named_in(function: types.FunctionType, values: Mapping[str, Any]) -> dict[s
     return {name: values[name] for name in names_in(function.__code__) if name in values}
 
 
-def _holds_weights(value: Any, depth: int = 4) -> bool:
+def _holds_weights(value: object, depth: int = 4) -> bool:
     if isinstance(value, Mapping | list | tuple):
         items = value.values() if isinstance(value, Mapping) else value
         return depth > 0 and any(_holds_weights(item, depth - 1) for item in items)

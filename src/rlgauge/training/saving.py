@@ -30,7 +30,7 @@ def find_saved(folder: Path) -> Path | None:
     return max(folder.glob(f"{_STEM}*"), key=lambda p: (p.stem == _STEM, p.is_file()), default=None)
 
 
-def save(source: Any, loaded: LoadedPolicy) -> PolicyFiles:
+def save(source: object, loaded: LoadedPolicy) -> PolicyFiles:
     """Returns a policy as it stands now, with its side files and its options."""
     if loaded.path:
         saved = _copied(loaded.path)
@@ -69,7 +69,7 @@ def _copied(path: Path) -> PolicyFiles:
     )
 
 
-def _normalizer_file(normalizer: Any) -> tuple[str, bytes]:
+def _normalizer_file(normalizer: object) -> tuple[str, bytes]:
     if isinstance(normalizer, Path) and normalizer.suffix == ".pkl":
         return f"{_STEM}_vecnormalize.pkl", normalizer.read_bytes()
     if hasattr(type(normalizer), "normalize_obs"):

@@ -55,7 +55,7 @@ class Snapshotter:
         latest: The options of the policy that was last submitted.
     """
 
-    def __init__(self, env: Any, options: TrackOptions, prober: Prober) -> None:
+    def __init__(self, env: object, options: TrackOptions, prober: Prober) -> None:
         self._env, self._options, self._prober = env, options, prober
         self._has_rollouts = env is not None or options.log is None
         # An environment in memory stays the same between snapshots, if not between restarts.
@@ -85,7 +85,7 @@ class Snapshotter:
         return make_plan(suite, self._prober)
 
     def take(
-        self, policy: Any, step: int, name_for: Callable[[str], str], is_copied: bool
+        self, policy: object, step: int, name_for: Callable[[str], str], is_copied: bool
     ) -> PolicySnapshot:
         """Loads a policy and tries it for fit.
 
@@ -144,7 +144,7 @@ class Snapshotter:
         return PolicySnapshot(name, step, key, plan, lasting, saved, per_run)
 
 
-def _as_it_stands(source: Any) -> Any:
+def _as_it_stands(source: object) -> Any:
     """Takes "module:object" from this process, where it is being trained."""
     if not isinstance(source, str) or is_path(source) or not is_reference(source):
         return source

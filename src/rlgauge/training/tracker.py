@@ -48,7 +48,7 @@ class Tracker:
     """
 
     @with_options(TrackOptions)
-    def __init__(self, env: Any = None, **options: Any) -> None:
+    def __init__(self, env: object = None, **options: Any) -> None:
         settings = TrackOptions(**options)
         if not settings.timeout and (settings.workers != 0 or settings.executor == "ray"):
             settings = settings.model_copy(update={"timeout": DEFAULT_TIMEOUT})
@@ -82,7 +82,7 @@ class Tracker:
         importlib.import_module("concurrent.futures.thread")
         atexit.register(self._at_exit)
 
-    def submit(self, policy: Any, step: int) -> None:
+    def submit(self, policy: object, step: int) -> None:
         """Copies a policy as it stands, with its normalizer, and has the copy evaluated.
 
         Args:
@@ -101,7 +101,7 @@ class Tracker:
         else:
             self._offer(policy, step)
 
-    def _offer(self, policy: Any, step: int) -> None:
+    def _offer(self, policy: object, step: int) -> None:
         """Is `submit`, but raises InputError whenever the policy cannot be used."""
         if self._is_closed:
             raise InputError("This tracker is closed. Make a new one with the same `out` to go on.")

@@ -86,7 +86,7 @@ class Atari(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._info = {**self._info, RESTART: True}
         return self._observe(), self._reward, *self._ends, self._info
 
-    def _play(self, action: Any) -> bool:
+    def _play(self, action: object) -> bool:
         """Returns whether a life was lost, and the game goes on."""
         self._repeat(action, self.frame_skip)
         before, self._lives = self._lives, self._game.ale.lives()

@@ -217,6 +217,6 @@ class FrameSkip(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, total, terminated, truncated, info
 
 
-def _push(history: NDArray[Any], newest: Any) -> None:
+def _push(history: NDArray[Any], newest: object) -> None:
     history[:-1] = history[1:]
     history[-1] = newest

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlgauge.core.interfaces.protocols import Spaces
+from rlgauge.core.interfaces.protocols import Space, Spaces
 
 _IMMUTABLE = (int, float, str, bytes, np.generic, type(None))
 
@@ -31,7 +31,7 @@ def detached(value: Any) -> Any:
     return value  # Some other object, perhaps a whole simulator: not ours to copy.
 
 
-def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+def mapped(function: Callable[[Any], Any], value: object) -> Any:
     """Applies a function to each leaf of nested dicts and tuples."""
     if isinstance(value, dict):
         return {key: mapped(function, item) for key, item in value.items()}
@@ -57,7 +57,7 @@ def as_numpy(value: Any) -> Any:
     return (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy()
 
 
-def holds_floats(space: Any) -> bool:
+def holds_floats(space: Space) -> bool:
     """Whether a space's values are floating-point numbers."""
     return bool(np.issubdtype(space.dtype, np.floating))
 
@@ -88,7 +88,7 @@ def is_finite(value: Any) -> bool:
     return array.dtype.kind not in "fc" or bool(np.isfinite(array).all())
 
 
-def checksum(value: Any, start: int = 0) -> int:
+def checksum(value: object, start: int = 0) -> int:
     """Folds a value into a CRC-32. Objects of unknown kinds leave it as it is."""
     if isinstance(value, np.ndarray | np.generic):
         return start if value.dtype.hasobject else zlib.crc32(value.tobytes(), start)
@@ -102,7 +102,7 @@ def checksum(value: Any, start: int = 0) -> int:
     return start
 
 
-def spaces_key(value: Any) -> Hashable:
+def spaces_key(value: object) -> Hashable:
     """Tells spaces apart exactly, which their own `==` does not."""
     if isinstance(value, Spaces):
         return spaces_key(value.observation), spaces_key(value.action)

@@ -156,7 +156,7 @@ class CodeReference:
 def spell_arguments(kwargs: Mapping[str, Any]) -> str:
     """Returns "g=9.8, mode='hard'". Values with no plain form go by their names."""
 
-    def spell(value: Any) -> str:
+    def spell(value: object) -> str:
         described = plain(value)
         stands_in = isinstance(described, dict) and not isinstance(value, Mapping | float)
         return name_of(value) if stands_in else repr(value if type(value) is float else described)

@@ -89,7 +89,7 @@ def file_hash(path: str | os.PathLike[str]) -> str:
     return digest.hexdigest()
 
 
-def is_in_memory(description: Any) -> bool:
+def is_in_memory(description: object) -> bool:
     """Whether any part of a description stands for an object that could not be hashed."""
     if isinstance(description, dict):
         return _IN_MEMORY in description or any(map(is_in_memory, description.values()))

@@ -24,7 +24,7 @@ def arguments_recipe(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {str(key): value_recipe(value) for key, value in arguments.items()}
 
 
-def value_recipe(value: Any) -> Any:
+def value_recipe(value: object) -> Any:
     """Does the same for one value."""
     if isinstance(value, np.float16 | np.float32):  # Arithmetic with it is in that precision.
         return in_memory(value)
@@ -40,7 +40,7 @@ def value_recipe(value: Any) -> Any:
     return in_memory(value)
 
 
-def restored(value: Any) -> Any:
+def restored(value: object) -> Any:
     """Undoes the ways in which infinity and Python's literals are stored."""
     if isinstance(value, list):
         return list(map(restored, value))
@@ -54,7 +54,7 @@ def restored(value: Any) -> Any:
     return {key: restored(item) for key, item in value.items()}
 
 
-def name_recipe(given: Any) -> Any:
+def name_recipe(given: object) -> Any:
     """Returns a path, an id or the name of some code, so that it is found from any folder."""
     if isinstance(given, os.PathLike):
         return path_recipe(given)
@@ -64,7 +64,7 @@ def name_recipe(given: Any) -> Any:
     return f"{user_path(file + '.py').resolve()}:{rest}" if marker else given
 
 
-def code_recipe(given: Any) -> Any:
+def code_recipe(given: object) -> Any:
     """Returns the name of some code with its arguments."""
     if isinstance(given, str) and is_reference(given):
         return name_recipe(given)
@@ -86,12 +86,12 @@ def path_recipe(path: os.PathLike[str]) -> str:
     return str(user_path(path).absolute())
 
 
-def is_lost(recipe: Any) -> bool:
+def is_lost(recipe: object) -> bool:
     """Whether a recipe stands for an object or an array that it cannot make again."""
     return is_in_memory(recipe) or any({"array", "sha256"} == set(m) for m in _mappings(recipe))
 
 
-def _mappings(value: Any) -> Iterator[dict[str, Any]]:
+def _mappings(value: object) -> Iterator[dict[str, Any]]:
     if isinstance(value, dict):
         yield value
         value = list(value.values())
@@ -99,7 +99,7 @@ def _mappings(value: Any) -> Iterator[dict[str, Any]]:
         yield from _mappings(item)
 
 
-def foreign_code(recipe: Any) -> list[str]:
+def foreign_code(recipe: object) -> list[str]:
     """Returns what the recipe of some code, or of a list of it, would import beyond rlgauge."""
     names = [
         str(name)

@@ -42,7 +42,7 @@ def _keep_compilations() -> None:
 
 
 @functools.lru_cache(16)
-def _compiled(loop: CompiledLoop, mesh: Any) -> Any:
+def _compiled(loop: CompiledLoop, mesh: object) -> Any:
     _keep_compilations()
     return jax.jit(loop.over(mesh))
 

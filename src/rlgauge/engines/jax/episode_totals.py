@@ -114,11 +114,11 @@ class TotalsCounter:
         return joined(tally.total), joined(tally.discounted or tally.total), metrics
 
 
-def _number(value: Any) -> Any:
+def _number(value: object) -> Any:
     return jnp.asarray(value).astype(float).reshape(())
 
 
-def _added(pair: tuple[Any, Any], value: Any) -> tuple[Any, Any]:
+def _added(pair: tuple[Any, Any], value: object) -> tuple[Any, Any]:
     """Knuth's two-sum. The loss is folded back in, so that it stays small however long the sum."""
     total = pair[0] + value
     part = total - pair[0]
@@ -126,7 +126,7 @@ def _added(pair: tuple[Any, Any], value: Any) -> tuple[Any, Any]:
     return total + lost, lost - ((total + lost) - total)
 
 
-def _reduced(metric: InfoMetric, pair: tuple[Any, Any], value: Any) -> tuple[Any, Any]:
+def _reduced(metric: InfoMetric, pair: tuple[Any, Any], value: object) -> tuple[Any, Any]:
     value = _number(value)
     if metric.name in (SUCCESS, SUCCESS_AT_END):
         value = _number(value == 1)
@@ -137,12 +137,12 @@ def _reduced(metric: InfoMetric, pair: tuple[Any, Any], value: Any) -> tuple[Any
     return value, pair[1]
 
 
-def _trace(observation: Any) -> Any:
+def _trace(observation: object) -> Any:
     """One number that tells observations apart, and is NaN if any part of them is."""
     parts = (jnp.asarray(part).astype(jnp.float32).ravel() for part in jax.tree.leaves(observation))
     weighted = (x.clip(-1e20, 1e20) * (1 + np.arange(x.size, dtype="f") % 61) for x in parts)
     return sum((x.sum() for x in weighted), jnp.float32(0))
 
 
-def _bits(value: Any) -> Any:
+def _bits(value: object) -> Any:
     return jax.lax.bitcast_convert_type(value, jnp.uint32)

@@ -109,7 +109,7 @@ class CompiledLoop:
             (form, types), TotalsCounter.of(measures, step[5]), env, actor, (*shapes, memory)
         )
 
-    def _begin(self, settings: LoopSettings, root: Any) -> LaneState:
+    def _begin(self, settings: LoopSettings, root: object) -> LaneState:
         first = *self.env.reset(jax_tracing.reset_key(root), settings.env), settings.memory
         return LaneState(root, *jax_tracing.cast(first, self.shapes), self.counting.start(first[0]))  # type: ignore[call-arg]
 
@@ -125,7 +125,7 @@ class CompiledLoop:
     def empty(self, roots: Any, counts: Any, zeros: Callable[..., Any] = jnp.zeros) -> DeviceState:
         """Returns devices with these queues, of shapes [D, R, W, 2] and [D, W], and no episode."""
 
-        def blank(shapes: Any, lead: tuple[int, ...]) -> Any:
+        def blank(shapes: object, lead: tuple[int, ...]) -> Any:
             def one(x: Any) -> Any:
                 is_key = jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
                 return (jnp.zeros if is_key else zeros)((*lead, *x.shape), x.dtype)
@@ -156,7 +156,9 @@ class CompiledLoop:
             device.roots, device.counts, finished, finished < device.counts, lanes, filed
         )
 
-    def advance(self, settings: LoopSettings, device: DeviceState, stretches: Any) -> DeviceState:
+    def advance(
+        self, settings: LoopSettings, device: DeviceState, stretches: object
+    ) -> DeviceState:
         """Runs one device until its queues are empty, or for this many stretches."""
         step = jax.vmap(partial(self._step, settings))
 
@@ -196,7 +198,7 @@ def mesh_of(devices: Sequence[Any]) -> Mesh:
     return Mesh(np.array(devices), (DEVICES,))
 
 
-def places_of(numbers: Any, width: int, devices: int) -> tuple[Any, Any, Any]:
+def places_of(numbers: object, width: int, devices: int) -> tuple[Any, Any, Any]:
     """Returns each episode's device, its place in a queue, and its lane."""
     lanes = np.asarray(numbers) % width
     order = np.argsort(lanes, kind="stable")

@@ -20,7 +20,7 @@ _LEFT_ALONE = (*_CODE, type, gymnasium.Space, gymnasium.envs.registration.EnvSpe
 _LEFT_PACKAGES = ("logging", "threading", "multiprocessing", "gymnasium.core", "builtins")
 
 
-def values_held(env: Any) -> dict[Path, Any]:
+def values_held(env: object) -> dict[Path, Any]:
     """Returns what can be reached from an instance, its classes or their globals, by its path.
 
     A number stands as it is, a list as a list of checksums, and anything else as a text.
@@ -46,14 +46,14 @@ def values_held(env: Any) -> dict[Path, Any]:
     return found
 
 
-def has_changed(before: Any, after: Any) -> bool:
+def has_changed(before: object, after: object) -> bool:
     """Whether one of those values has changed. A list that has only grown is a log."""
     if isinstance(before, list) and isinstance(after, list):
         return before != after[: len(before)]
     return bool(before != after)
 
 
-def _parts(holder: Any) -> list[tuple[Any, Any]]:
+def _parts(holder: object) -> list[tuple[Any, Any]]:
     if isinstance(holder, dict | list | tuple | deque):
         items = holder.items() if isinstance(holder, dict) else enumerate(holder)
         return list(itertools.islice(items, _MOST_ITEMS))

@@ -183,7 +183,7 @@ class ProbeInstance:
         return result
 
 
-def _calls_item(env: Any) -> bool:
+def _calls_item(env: object) -> bool:
     """Whether some `step` is written for NumPy's numbers, if only in one of its branches."""
     steps = (getattr(type(layer).step, "__code__", None) for layer in layers(env))
     return any("item" in names_in(code) for code in steps if code)

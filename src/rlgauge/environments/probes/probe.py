@@ -30,7 +30,7 @@ from rlgauge.suite.perturb import Perturb
 PROBE_SEED = 2_000_000_011
 
 
-class ProbeRefusedError(InputError):
+class UnsoundEnvironmentError(InputError):
     """The environment would give a wrong result. Any other fault is its episodes' to report."""
 
 
@@ -64,7 +64,7 @@ class Probe:
         with preserved_random_state(), closing(trial):
             try:
                 trial.run()
-            except ProbeRefusedError:
+            except UnsoundEnvironmentError:
                 raise
             except (Exception, SystemExit):
                 pass  # Its episodes will meet the same fault, and say where.
@@ -111,7 +111,7 @@ class _ProbeRun:
         try:
             self.findings = about_starts(plays, seed, steps, self._new, self._name, self.findings)
         except InputError as error:
-            raise ProbeRefusedError(str(error)) from None
+            raise UnsoundEnvironmentError(str(error)) from None
         if self._changes_with_resets and not (
             self.findings.starts_in_turn or self.findings.is_unseeded
         ):
@@ -182,7 +182,7 @@ class _ProbeRun:
                 unread &= _unread_options(instance)
         if unread:
             keys = listing(sorted(map(repr, unread)))
-            raise ProbeRefusedError(
+            raise UnsoundEnvironmentError(
                 f"{self._name} never looks at the reset option {keys}, so that would have no "
                 "effect. Check its spelling against the environment's `reset`."
             )
@@ -196,7 +196,7 @@ class _ProbeRun:
                 for check in self._probe.checks:
                     check(result)
         except InputError as error:
-            raise ProbeRefusedError(f"{str(error).removesuffix('.')}.") from None
+            raise UnsoundEnvironmentError(f"{str(error).removesuffix('.')}.") from None
 
     def _about_sharing(self, instance: ProbeInstance, other: ProbeInstance, repeats: bool) -> None:
         steps = 3 * self._probe.steps

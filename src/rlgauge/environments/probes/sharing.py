@@ -1,6 +1,5 @@
 """Do two live instances disturb each other?"""
 
-from typing import Any
 
 from rlgauge.environments.probes.attributes import has_changed, values_held
 from rlgauge.environments.probes.instance import ProbeEpisode, ProbeInstance
@@ -21,7 +20,7 @@ def changes_its_values(instance: ProbeInstance, other: ProbeInstance, seed: int)
     )
 
 
-def _is_a_tally(before: Any, after: Any) -> bool:
+def _is_a_tally(before: object, after: object) -> bool:
     """A count of all resets or steps only rises. An episode's own count would have fallen."""
     return type(before) is int and type(after) is int and after > before
 

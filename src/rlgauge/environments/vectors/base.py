@@ -13,7 +13,7 @@ from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from rlgauge.core.data.nested_arrays import as_numpy, detached
-from rlgauge.core.proxy_env import ProxyEnv
+from rlgauge.core.stand_in_env import StandInEnv
 from rlgauge.environments.legacy import layers
 from rlgauge.environments.masks import read_mask
 
@@ -82,15 +82,15 @@ class Vector(gymnasium.Env[Any, Any]):
         """Returns the five values of a step for each slot that has an action."""
         raise NotImplementedError
 
-    def slot(self, index: int) -> ProxyEnv:
+    def slot(self, index: int) -> StandInEnv:
         """Returns a new stand-in for a slot."""
-        return self._with_limit(ProxyEnv(self.observation_space, self.action_space))
+        return self._with_limit(StandInEnv(self.observation_space, self.action_space))
 
-    def _with_limit(self, proxy: ProxyEnv) -> ProxyEnv:
+    def _with_limit(self, stand_in: StandInEnv) -> StandInEnv:
         """A time feature reads its horizon from the spec."""
         if self.step_limit:
-            proxy.spec = EnvSpec("Slot", max_episode_steps=self.step_limit)
-        return proxy
+            stand_in.spec = EnvSpec("Slot", max_episode_steps=self.step_limit)
+        return stand_in
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -123,12 +123,12 @@ class FixedVector(Vector):
         """Closes the environment."""
         self.env.close()
 
-    def slot(self, index: int) -> ProxyEnv:
+    def slot(self, index: int) -> StandInEnv:
         """Returns a stand-in that has the slot's `action_masks`, if there is one."""
-        proxy = super().slot(index)
+        stand_in = super().slot(index)
         if self._has_mask_method:
-            proxy.offer_mask(functools.partial(self._ask_mask, index))
-        return proxy
+            stand_in.offer_mask(functools.partial(self._ask_mask, index))
+        return stand_in
 
     @functools.cached_property
     def _has_mask_method(self) -> bool:

@@ -14,6 +14,7 @@ from gymnasium.vector.utils import iterate
 
 from rlgauge.core.data.nested_arrays import as_numpy, detached, mapped, rows_of
 from rlgauge.core.errors import InputError
+from rlgauge.core.interfaces.protocols import Space
 from rlgauge.environments.masks import mask_method
 from rlgauge.environments.vectors import ale
 from rlgauge.environments.vectors.base import FixedVector, Results, frozen, split_infos, tapped
@@ -24,7 +25,7 @@ _FLUSHES = 100
 class GymnasiumVector(FixedVector):
     """Works in each autoreset mode."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: object) -> None:
         super().__init__(env, *(_single(env, role) for role in ("observation", "action")))
         self._is_plain = isinstance(self._base, SyncVectorEnv | AsyncVectorEnv)
         self._is_ale = type(self._base).__name__ == ale.NAME
@@ -60,10 +61,12 @@ class GymnasiumVector(FixedVector):
     def in_use(self) -> Iterator[None]:
         """Listens below the wrappers for the true rewards, and for each slot's own info."""
 
-        def on_step(_: Any, result: Any) -> None:
+        def on_step(_: object, result: Any) -> None:
             self._raw = np.array(as_numpy(result[1]))
 
-        def on_info(args: Any, _: Any) -> None:  # Batching gives every slot the first one's types.
+        def on_info(
+            args: Any, _: object
+        ) -> None:  # Batching gives every slot the first one's types.
             self._infos.append(args[1:])
 
         with ExitStack() as stack:
@@ -155,7 +158,7 @@ class GymnasiumVector(FixedVector):
         return own
 
 
-def _is_of_arrays(space: Any) -> bool:
+def _is_of_arrays(space: Space) -> bool:
     """A batch of Text, Sequence, OneOf or Graph is a tuple with an item for each slot instead."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces
@@ -165,7 +168,7 @@ def _is_of_arrays(space: Any) -> bool:
     )
 
 
-def _single(env: Any, role: str) -> Any:
+def _single(env: object, role: str) -> Any:
     for layer in (env, getattr(env, "unwrapped", env)):
         if (space := getattr(layer, f"single_{role}_space", None)) is not None:
             return space

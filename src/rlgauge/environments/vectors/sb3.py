@@ -6,12 +6,12 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from rlgauge.core.data.nested_arrays import detached, rows_of
-from rlgauge.core.proxy_env import ProxyEnv
+from rlgauge.core.stand_in_env import StandInEnv
 from rlgauge.environments.legacy import convert_space
 from rlgauge.environments.vectors.base import FixedVector, Results, frozen, tapped
 
 
-class _Slot(ProxyEnv):
+class _Slot(StandInEnv):
     vector: "SB3Vector"
     is_raw = False
 
@@ -36,14 +36,14 @@ class SB3Vector(FixedVector):
         self.seeds_each = type(self._base).__name__ in ("DummyVecEnv", "SubprocVecEnv")
         self._raw: Any = None
 
-    def slot(self, index: int) -> ProxyEnv:
+    def slot(self, index: int) -> StandInEnv:
         """Returns a stand-in that can show either observation."""
-        proxy = _Slot(self.observation_space, self.action_space)
-        self._with_limit(proxy)
-        proxy.vector = self
+        stand_in = _Slot(self.observation_space, self.action_space)
+        self._with_limit(stand_in)
+        stand_in.vector = self
         if self._has_mask_method:
-            proxy.offer_mask(functools.partial(self._ask_mask, index))
-        return proxy
+            stand_in.offer_mask(functools.partial(self._ask_mask, index))
+        return stand_in
 
     @functools.cached_property
     def _has_mask_method(self) -> bool:
@@ -56,7 +56,7 @@ class SB3Vector(FixedVector):
     def in_use(self) -> Iterator[None]:
         """Freezes a VecNormalize, and listens below it."""
 
-        def listen(_: Any, result: Any) -> None:
+        def listen(_: object, result: object) -> None:
             self._raw = detached(result)
 
         with ExitStack() as stack:

@@ -12,19 +12,19 @@ from rlgauge.core.text import listing
 _HARMLESS = ("SB3VecEnvWrapper", "VecMonitor", "VecCheckNan", "VecTransposeImage")
 
 
-def _layers(env: Any) -> list[Any]:
+def _layers(env: object) -> list[Any]:
     found = [env]
     while (inner := getattr(found[-1], "__dict__", {}).get("venv")) is not None:
         found.append(inner)
     return found
 
 
-def is_supersuits(env: Any) -> bool:
+def is_supersuits(env: object) -> bool:
     """Whether an object is one of SuperSuit's vectors, perhaps under SB3's wrappers."""
     return type(_layers(env)[-1]).__module__.startswith("supersuit.vector.")
 
 
-def shared_game(env: Any) -> Any:
+def shared_game(env: object) -> Any:
     """Returns the first game, or Gymnasium environment, that such a vector holds."""
     *wrappers, base = _layers(env)
     if names := [type(w).__name__ for w in wrappers if type(w).__name__ not in _HARMLESS]:

@@ -105,7 +105,7 @@ class Table:
             raise FormatError(f"the values of {name} are not of one form ({error})") from None
 
 
-def _label(value: Any) -> str | None:
+def _label(value: object) -> str | None:
     if value is None or value != value or value == "":
         return None
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -46,7 +46,7 @@ class _Counted:
             self._pairs, self._counts = _tallied(self._pairs, self._counts, pairs)
             self._states, self._visits = _tallied(self._states, self._visits, states)
 
-    def _ids(self, observations: Any, actions: Array) -> tuple[Array, Array]:
+    def _ids(self, observations: object, actions: Array) -> tuple[Array, Array]:
         states = state_ids(observations)
         return states, state_ids(np.column_stack([states, actions.astype(np.int64)]))
 

@@ -143,7 +143,7 @@ def _joined(parts: dict[str, Any], as_vector: bool) -> Any:
     return {k: _joined(g, True) if len(g) > 1 else g.popitem()[1] for k, g in groups.items()}
 
 
-def as_array(batch: Batch, name: str, column: Any = None, per_row: int = 1) -> Any:
+def as_array(batch: Batch, name: str, column: object = None, per_row: int = 1) -> Any:
     """Returns a column for NumPy, or None if all of it is empty."""
     column = batch.columns[name] if column is None else column
     if isinstance(column, dict):
@@ -186,7 +186,7 @@ def as_array(batch: Batch, name: str, column: Any = None, per_row: int = 1) -> A
     return inner.reshape(len(lengths), -1, *inner.shape[1:])
 
 
-def _part(batch: Batch, name: str, column: Any, per_row: int) -> Any:
+def _part(batch: Batch, name: str, column: object, per_row: int) -> Any:
     if (array := as_array(batch, name, column, per_row)) is None:
         raise InputError(f"In {batch.place(0)}, a part of {name} is empty. Fill it in.")
     return array

@@ -94,7 +94,7 @@ def unpacked(batch: Batch, seen: set[Any]) -> Iterator[Batch]:
     yield batch
 
 
-def _unpack(value: Any) -> Any:
+def _unpack(value: object) -> Any:
     if not isinstance(value, str):
         return np.asarray(value)
     try:

@@ -27,7 +27,7 @@ _SUFFIXES = (".parquet", ".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".hdf5", 
 _REMEDY = "A log is a table with a row for each step. docs/offline.md lists the forms."
 
 
-def read_batches(given: Any) -> Iterator[Batch]:
+def read_batches(given: object) -> Iterator[Batch]:
     """Yields the rows of a path, a pattern, a table in memory, or a list of those."""
     if isinstance(given, list | tuple) and not (given and isinstance(given[0], Mapping)):
         seen: set[Any] = set()
@@ -129,7 +129,7 @@ class _Columns(UserDict[str, Any]):
         return self.data[name]
 
 
-def _from_memory(given: Any) -> Iterator[Batch]:
+def _from_memory(given: object) -> Iterator[Batch]:
     def column(values: Any) -> Any:
         if isinstance(values, Mapping):
             return {key: column(part) for key, part in values.items()}

@@ -19,7 +19,7 @@ from rlgauge.formats.arrays import MAX_SPACE_SIZE
 from rlgauge.offline.logs.log import ColumnSummary, Log
 from rlgauge.policies.networks.spaces import outline
 from rlgauge.policies.protocol import LoadedPolicy
-from rlgauge.policies.running.choosing import choice_sizes
+from rlgauge.policies.running.action_selection import choice_sizes
 from rlgauge.results.store.trajectories import read_space
 
 
@@ -82,7 +82,7 @@ class LogEnvironment:
         return Spaces(observation, action)
 
 
-def _observations(log: Log, trained: Any) -> Space:
+def _observations(log: Log, trained: object) -> Space:
     def space(extent: ColumnSummary, like: Any) -> Any:
         if extent.is_text:
             return kinds.Text(extent.dtype.itemsize, min_length=0, charset=string.printable)
@@ -128,7 +128,7 @@ def _width(policy: LoadedPolicy, observation: Space) -> int | None:
     return None
 
 
-def _require_within(log: Log, role: str, space: Any) -> None:
+def _require_within(log: Log, role: str, space: Space) -> None:
     first = np.ravel(getattr(space, "start", 0))
     sizes = 2 if isinstance(space, kinds.MultiBinary) else np.array(choice_sizes(space))
     if not (extent := log.extents.get(role)):

@@ -47,14 +47,14 @@ class PolicyEstimates:
     excesses: Array | None = None
 
 
-def is_tabular(log: Log, action: Any) -> bool:
+def is_tabular(log: Log, action: object) -> bool:
     """Whether the observations are a few whole numbers, and the action one."""
     extents = [extent for name, extent in log.extents.items() if name != "action"]
     size = sum(math.prod(extent.shape) for extent in extents)
     return isinstance(action, kinds.Discrete) and size <= 16 and all(e.is_whole for e in extents)
 
 
-def can_fit(log: Log, action: Any) -> bool:
+def can_fit(log: Log, action: object) -> bool:
     """Whether there is a model for this log's Q function."""
     if log.has_text or (isinstance(action, kinds.Discrete) and action.start):
         return False
@@ -76,7 +76,7 @@ class LogPasses:
         target_policy: TargetPolicy,
         methods: list[str],
         summer: ShardSummer,
-        q: Any,
+        q: object,
         groups: set[int] | None,
     ) -> PolicyEstimates:
         """Estimates a policy.

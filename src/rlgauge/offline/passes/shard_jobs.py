@@ -18,7 +18,7 @@ from rlgauge.offline.estimators.custom import estimator_terms
 from rlgauge.offline.estimators.losses import LossSpec
 from rlgauge.offline.estimators.q_functions import Array, Estimand
 from rlgauge.offline.estimators.weighted_sums import Resampling, WeightedSums, sums_of
-from rlgauge.policies.running.choosing import choice_sizes
+from rlgauge.policies.running.action_selection import choice_sizes
 from rlgauge.policies.running.log_probs import ActionLogProbs, LogProbEvaluator
 from rlgauge.policies.running.user_object import UserObject
 
@@ -91,7 +91,7 @@ class ShardJob:
 
 def _log_probs_of(
     cache: WorkerCache,
-    key: Any,
+    key: object,
     lazy_pickle: LazyPickle[TargetPolicy],
     steps: StepColumns,
     spread: bool,

@@ -12,11 +12,11 @@ from rlgauge.core.errors import InputError
 from rlgauge.core.interfaces.agents import Agent, FitContext, FittedAgent, compiled
 from rlgauge.core.interfaces.jax_protocols import JaxActor
 from rlgauge.core.interfaces.protocols import Context, Env, Policy, Space, Spaces
-from rlgauge.policies.inference.fixed_rows import FixedRows, without_padding
+from rlgauge.policies.inference.fixed_batch import FixedBatchPolicy, without_padding
 from rlgauge.policies.networks.distributions import Array, RangeMap, Rescaled
 from rlgauge.policies.networks.spaces import bounds_text
+from rlgauge.policies.running.action_selection import GivesDistribution, ModelOutputs
 from rlgauge.policies.running.agents import entered
-from rlgauge.policies.running.choosing import GivesDistribution, ModelOutputs
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class RescaledAgent:
         own, mapping = self._mapping(spaces.action)
         policy, width = without_padding(self.agent.build(replace(spaces, action=own)))
         kind = _RescaledDistribution if isinstance(policy, GivesDistribution) else _RescaledPolicy
-        return FixedRows(kind(policy, mapping), width) if width else kind(policy, mapping)
+        return FixedBatchPolicy(kind(policy, mapping), width) if width else kind(policy, mapping)
 
     def compile(self, action_space: Space) -> JaxActor | None:
         """Returns the agent's pure function with the map behind it."""

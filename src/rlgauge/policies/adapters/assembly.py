@@ -64,7 +64,7 @@ def _action_range(loaded: LoadedPolicy) -> LoadedPolicy:
     return _using(loaded, "action_range", agent=RescaledAgent(loaded.agent, limits), spaces=spaces)
 
 
-def _has_limits(space: Any, limits: tuple[float, float]) -> bool:
+def _has_limits(space: object, limits: tuple[float, float]) -> bool:
     return isinstance(space, kinds.Box) and all(map(np.allclose, (space.low, space.high), limits))
 
 

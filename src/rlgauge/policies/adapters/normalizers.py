@@ -43,7 +43,7 @@ _NAMES = {
 _HOLDERS = ("obs_rms", "ob_rms", "normalizer", "obs_normalizer", "running_mean_std")
 
 
-def load_normalizers(given: Any) -> tuple[Normalizers, str]:
+def load_normalizers(given: object) -> tuple[Normalizers, str]:
     """Returns the statistics of a file, a mapping or a live object, and their hash."""
     if isinstance(given, Path):
         with reading(given, _REMEDY):
@@ -82,7 +82,7 @@ def _parsed(content: bytes, suffix: str) -> Any:
     return record
 
 
-def _unwrapped(given: Any) -> Any:
+def _unwrapped(given: object) -> Any:
     """Returns what an environment's normalizing layer holds, and anything else as it is."""
     layer, above = given, []
     while hasattr(layer, "step") and not {"obs_rms", "norm_obs"} & vars(layer).keys():
@@ -103,7 +103,7 @@ def _clip_of(wrapper: Any) -> float:
     raise FormatError(f"its {type(wrapper).__name__} changes the normalized observations further")
 
 
-def _fields(value: Any) -> Mapping[Any, Any]:
+def _fields(value: object) -> Mapping[Any, Any]:
     """Returns the entries of a mapping, or the attributes of an object or of a pickled one."""
     if isinstance(value, PickledCall):
         return mapping_of(value) or attributes_of(value)
@@ -126,7 +126,7 @@ def _statistic(fields: Mapping[Any, Any], statistic: str) -> Any:
         raise FormatError(f"its {statistic} is not an array of numbers") from None
 
 
-def _normalizers(holder: Any) -> Normalizers:
+def _normalizers(holder: object) -> Normalizers:
     outer = _fields(holder)
     if (is_on := _statistic(outer, "norm_obs")) is not None and not is_on.any():
         return {}  # A VecNormalize that normalized only the rewards.
@@ -188,6 +188,6 @@ class Normalize(gymnasium.ObservationWrapper[Any, Any, Any]):
             return self._part(None, observation)
         return {**observation, **{k: self._part(k, observation[k]) for k in self._normalizers}}
 
-    def _part(self, key: str | None, value: Any) -> Any:
+    def _part(self, key: str | None, value: object) -> Any:
         values = np.asarray(value, self._parts[key].dtype)
         return self._normalizers[key](values).reshape(values.shape)

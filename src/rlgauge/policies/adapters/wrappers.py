@@ -86,7 +86,7 @@ def _frozen(env: Env, inner: Env) -> Env:
     return _StatisticsGuard(env, watched) if watched else env
 
 
-def has_statistics(value: Any) -> bool:
+def has_statistics(value: object) -> bool:
     """Whether an object holds a running mean, with a variance or the like."""
     own = getattr(value, "__dict__", {})
     names = [name.lower() for name, part in own.items() if isinstance(part, np.ndarray | float)]
@@ -109,7 +109,7 @@ def _frozen_statistics(statistics: Any, wrapper: Any) -> Any:
     return frozen
 
 
-def means_of(statistics: Any) -> Any:
+def means_of(statistics: object) -> Any:
     """Returns the means of such an object, as one vector."""
     means = (part for name, part in vars(statistics).items() if "mean" in name.lower())
     return np.concatenate([np.ravel(m) for m in means if isinstance(m, np.ndarray | float)])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from rlgauge.core.errors import InputError
-from rlgauge.policies.inference.fixed_rows import LARGE_MODEL
+from rlgauge.policies.inference.fixed_batch import LARGE_MODEL
 
 
 def choose_device(

@@ -15,7 +15,7 @@ from rlgauge.policies.readings.arguments import MASKS
 from rlgauge.policies.readings.heads import Head
 from rlgauge.policies.readings.outputs import is_named_as_action
 from rlgauge.policies.readings.reading import Reading
-from rlgauge.policies.running.choosing import ModelOutputs, choice_sizes
+from rlgauge.policies.running.action_selection import ModelOutputs, choice_sizes
 from rlgauge.policies.running.model_policy import Model
 
 _STARTS = ("episode_start", "episode_starts", "is_first")
@@ -69,7 +69,7 @@ class OnnxModel(Model):
         ] + [np.ones(()) for _ in self._starts]
 
     def __call__(
-        self, observations: Any, memory: Sequence[Array], masks: Array | None
+        self, observations: object, memory: Sequence[Array], masks: Array | None
     ) -> ModelOutputs:
         """Returns the distribution that the reading makes of the graph's outputs."""
         result, kept = self.result(observations, memory, masks)
@@ -117,7 +117,7 @@ class OnnxModel(Model):
             return values[:, None]
         return values[0] if len(declared) == values.ndim - 1 and len(values) == 1 else values
 
-    def _unknown_inputs(self, viewed: Any) -> InputError:
+    def _unknown_inputs(self, viewed: object) -> InputError:
         names = listing([repr(self._session.inputs[at].name) for at in self._plain], 8)
         offered = (
             f"has {listing(list(map(repr, viewed)), 8)}" if isinstance(viewed, dict) else "is one"
@@ -128,7 +128,7 @@ class OnnxModel(Model):
         )
 
 
-def _keys_of(parts: Any) -> list[str]:
+def _keys_of(parts: object) -> list[str]:
     return list(parts) if isinstance(parts, dict) else []
 
 

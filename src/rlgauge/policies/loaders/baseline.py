@@ -1,7 +1,7 @@
 """`random`, the baseline that ignores its observations."""
 
 from rlgauge.policies.protocol import LoadedPolicy, Source
-from rlgauge.policies.running.choosing import masking
+from rlgauge.policies.running.action_selection import masking
 from rlgauge.policies.running.random import RandomAgent
 from rlgauge.suite.policy_options import PolicyOptions
 

@@ -2,7 +2,6 @@
 
 import inspect
 from dataclasses import replace
-from typing import Any
 
 from rlgauge.core.errors import InputError, describe
 from rlgauge.core.identity.code_references import CodeReference, is_reference, reference
@@ -51,7 +50,7 @@ def load(source: Source, options: PolicyOptions) -> LoadedPolicy:
     return replace(loaded, identity=identity, name=name, source=str(code))
 
 
-def _is_class_of_policies(value: Any) -> bool:
+def _is_class_of_policies(value: object) -> bool:
     """A class with no methods of its own, such as `int`, is itself the function that acts."""
     return isinstance(value, type) and any(
         inspect.isfunction(member) and name != "__init__"

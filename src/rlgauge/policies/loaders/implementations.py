@@ -6,7 +6,7 @@ from typing import get_args
 from rlgauge.core.errors import InputError
 from rlgauge.core.interfaces.agents import FitContext, FittedAgent
 from rlgauge.core.interfaces.protocols import Batching, Policy, Spaces
-from rlgauge.policies.inference.fixed_rows import DEFAULT_WIDTH, FixedRows
+from rlgauge.policies.inference.fixed_batch import DEFAULT_WIDTH, FixedBatchPolicy
 from rlgauge.policies.protocol import LoadedPolicy, Source
 from rlgauge.policies.running.agents import BareAgent
 from rlgauge.policies.running.user_object import UserObject
@@ -53,4 +53,6 @@ class _Implementation(BareAgent):
 
     def build(self, spaces: Spaces) -> Policy:
         policy: Policy = self.held.value
-        return FixedRows(policy, self.width or 1) if policy.batching == "sensitive" else policy
+        return (
+            FixedBatchPolicy(policy, self.width or 1) if policy.batching == "sensitive" else policy
+        )

@@ -8,7 +8,7 @@ from typing import Any
 from rlgauge.core.errors import InputError
 from rlgauge.core.interfaces.agents import FitContext, FittedAgent
 from rlgauge.core.text import listing
-from rlgauge.policies.inference.fixed_rows import default_width
+from rlgauge.policies.inference.fixed_batch import default_width
 from rlgauge.policies.inference.pytorch import serialization
 from rlgauge.policies.inference.pytorch.submodules import (
     device_of,
@@ -27,8 +27,8 @@ from rlgauge.policies.readings.methods import (
     usual_method,
 )
 from rlgauge.policies.readings.python_agent import PythonAgent
+from rlgauge.policies.running.action_selection import masking
 from rlgauge.policies.running.agents import BareAgent
-from rlgauge.policies.running.choosing import masking
 from rlgauge.policies.running.user_object import UserObject
 from rlgauge.suite.policy_options import PolicyOptions
 
@@ -130,7 +130,7 @@ def load_code(held: UserObject, label: str, options: PolicyOptions) -> LoadedPol
     )
 
 
-def _methods(value: Any, label: str, options: PolicyOptions) -> tuple[str, ...]:
+def _methods(value: object, label: str, options: PolicyOptions) -> tuple[str, ...]:
     if methods := candidate_methods(value, options.call):
         return tuple(methods)
     parts = f", such as {listing(submodules(value), 6)}" if submodules(value) else ""
@@ -164,7 +164,7 @@ def _require_callable_with_observation(function: Any, label: str, options: Polic
         )
 
 
-def _saver(value: Any) -> Any:
+def _saver(value: object) -> Any:
     if not (is_module(value) or serialization.is_compiled(value)):
         return None
 

@@ -6,10 +6,10 @@ from rlgauge.core.errors import describe
 from rlgauge.core.identity.hashing import content_hash
 from rlgauge.core.text import shorten
 from rlgauge.formats.files import FormatError, reading
-from rlgauge.policies.inference.fixed_rows import default_width
+from rlgauge.policies.inference.fixed_batch import default_width
 from rlgauge.policies.inference.onnx_session import OnnxSession, graph_device
 from rlgauge.policies.protocol import LoadedPolicy, Source
-from rlgauge.policies.running.choosing import masking
+from rlgauge.policies.running.action_selection import masking
 from rlgauge.suite.policy_options import PolicyOptions
 
 patterns = ("*.onnx",)

@@ -49,7 +49,7 @@ def accepts(source: Source, options: PolicyOptions) -> bool:
     return source.suffix == ".safetensors"
 
 
-def _holds_weights(record: Any, depth: int) -> bool:
+def _holds_weights(record: object, depth: int) -> bool:
     items = record if isinstance(record, list | tuple) else (mapping_of(record) or {}).values()
     return depth > 0 and any(is_tensor(x) or _holds_weights(x, depth - 1) for x in list(items)[:32])
 
@@ -107,7 +107,7 @@ def _checkpoint(source: Source) -> Any:
             raise FormatError(f"it is cut off or damaged ({error})") from None
 
 
-def _flattened(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+def _flattened(value: object, name: str) -> Iterator[tuple[str, Any]]:
     """Yields what a checkpoint holds by dotted names, with its tensors as arrays."""
     if isinstance(value, Mapping | list | tuple):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):

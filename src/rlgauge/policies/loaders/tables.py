@@ -19,8 +19,8 @@ from rlgauge.policies.networks.distributions import Array, Distribution
 from rlgauge.policies.networks.spaces import outline
 from rlgauge.policies.protocol import LoadedPolicy, PolicyFiles, Source
 from rlgauge.policies.readings.heads import categorical
+from rlgauge.policies.running.action_selection import ActionChooser, Masking, ModelOutputs, masking
 from rlgauge.policies.running.agents import BareAgent
-from rlgauge.policies.running.choosing import ActionChooser, Masking, ModelOutputs, masking
 from rlgauge.policies.running.model_policy import Model, ModelPolicy
 from rlgauge.suite.policy_options import PolicyOptions
 

@@ -11,14 +11,14 @@ from rlgauge.core.errors import InputError
 from rlgauge.core.interfaces.agents import FitContext, FittedAgent
 from rlgauge.core.interfaces.jax_protocols import JaxActor
 from rlgauge.core.interfaces.protocols import Policy, Space, Spaces
-from rlgauge.policies.inference.fixed_rows import FixedRows, default_width
+from rlgauge.policies.inference.fixed_batch import FixedBatchPolicy, default_width
 from rlgauge.policies.inference.onnx_session import OnnxSession, graph_device
-from rlgauge.policies.networks.description import Encoder, Network
+from rlgauge.policies.networks.description import Network, ObservationEncoder
 from rlgauge.policies.networks.distributions import Array
 from rlgauge.policies.networks.onnx_graph import build_graph, memory_sizes
 from rlgauge.policies.networks.spaces import TrainedSpaces, example
+from rlgauge.policies.running.action_selection import ActionChooser, Masking, ModelOutputs
 from rlgauge.policies.running.agents import BareAgent
-from rlgauge.policies.running.choosing import ActionChooser, Masking, ModelOutputs
 from rlgauge.policies.running.model_policy import Model, ModelPolicy
 from rlgauge.suite.policy_options import PolicyOptions
 
@@ -99,7 +99,7 @@ class NetworkAgent(BareAgent):
         policy = ModelPolicy(model, reads, chooser, "invariant")
         if self.width is None and (self.diverged or model.is_invariant()):
             return policy
-        return FixedRows(policy, self.width or 1)
+        return FixedBatchPolicy(policy, self.width or 1)
 
 
 class _GraphModel(Model):
@@ -107,7 +107,7 @@ class _GraphModel(Model):
         self.memory = [np.zeros(size, np.float32) for size in agent.memory]
         self._agent, self._reads = agent, reads
         self._key = agent.trained.key_in(reads)
-        self._encode = Encoder(agent.network, reads[self._key] if self._key else reads)
+        self._encode = ObservationEncoder(agent.network, reads[self._key] if self._key else reads)
         # Fused kernels are not the ones that the tests show to be batch-invariant at any width.
         # Convolutions gain too much from them, and go image by image anyway.
         self._session = OnnxSession(agent.graph, agent.device, bool(agent.network.extractors))

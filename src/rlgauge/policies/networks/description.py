@@ -173,7 +173,7 @@ def channels_last(trained: Space, offered: Space | None) -> bool:
     return bool(shape != trained.shape == (shape[2], *shape[:2]))
 
 
-class Encoder:
+class ObservationEncoder:
     """Turns stacked observations into a network's inputs.
 
     That is one of shape [B, N], or one for each part of the observation if there are extractors.

@@ -100,7 +100,7 @@ class _Graph:
         self.inputs.append(messages.value(name, kind, shape))
         return name
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: object) -> str:
         self.constants.append(messages.tensor(name := f"c{len(self.constants)}", value))
         return name
 

@@ -20,7 +20,7 @@ def value(name: str, kind: int, shape: Sequence[int]) -> bytes:
     return _field(1, name) + _field(2, _field(1, _field(1, kind) + _field(2, _field(1, *axes))))
 
 
-def tensor(name: str, values: Any) -> bytes:
+def tensor(name: str, values: object) -> bytes:
     """Returns a constant of 32-bit floats."""
     array = np.asarray(values, "<f4")
     return _field(1, *array.shape) + _field(2, FLOAT) + _field(8, name) + _field(9, array.tobytes())

@@ -126,7 +126,7 @@ def _about_pixels(
     if (
         is_said
         or not has_images(observation)
-        or not trial.callee.takes_raw_pixels(candidate.reading)
+        or not trial.caller.takes_raw_pixels(candidate.reading)
     ):
         return []
     return [
@@ -201,13 +201,13 @@ def squashed_range(
 
 
 def _scrambled(trial: ReadingTrial, candidate: CandidateReading) -> Iterator[Array]:
-    is_network = trial.callee.is_network(candidate.reading.call.method)
+    is_network = trial.caller.is_network(candidate.reading.call.method)
     for seed, scale in enumerate(SCALES):
         episodes = trial.episodes
         if is_network:  # Its weights may be constants, which only larger inputs get past.
             episodes = [[_enlarged(step, scale) for step in episode] for episode in episodes]
         values = None
-        with trial.callee.scrambled(scale, seed) as has_network, suppress(Exception):
+        with trial.caller.scrambled(scale, seed) as has_network, suppress(Exception):
             if has_network:
                 values = trial.behaviour(candidate.reading, episodes, noise=False).center
         if values is not None:

@@ -73,7 +73,7 @@ def parameters_of(function: Any) -> list[Parameter]:
     return [p for p in parameters if p.name not in bound and p.kind not in unnamed]
 
 
-def further_parameters(function: Any) -> list[Parameter]:
+def further_parameters(function: object) -> list[Parameter]:
     """Returns those that follow the observation."""
     parameters = parameters_of(function)
     takes_it_unnamed = bool(parameters) and parameters[0].kind is Parameter.KEYWORD_ONLY
@@ -85,7 +85,7 @@ def _is_open(parameter: Parameter) -> bool:
     return default is Parameter.empty or default is None or parameter.name in _ALWAYS
 
 
-def wanted_by(function: Any) -> list[str]:
+def wanted_by(function: object) -> list[str]:
     """Returns the names after the observation that rlgauge may fill in."""
     return [parameter.name for parameter in further_parameters(function) if _is_open(parameter)]
 
@@ -95,7 +95,7 @@ def memories_among(names: Iterable[str]) -> list[str]:
     return [name for name in names if _MEMORY.fullmatch(name)]
 
 
-def mode_arguments(function: Any, sampled: bool) -> dict[str, Any]:
+def mode_arguments(function: object, sampled: bool) -> dict[str, Any]:
     """Returns `deterministic`, and any flag or noise level that the function cannot do without."""
     arguments: dict[str, Any] = {}
     for parameter in further_parameters(function):
@@ -107,13 +107,13 @@ def mode_arguments(function: Any, sampled: bool) -> dict[str, Any]:
     return arguments
 
 
-def switches(function: Any) -> dict[str, Any]:
+def switches(function: object) -> dict[str, Any]:
     """Returns the optional flags and noise levels that may make it explore, with their values.
 
     They are its parameters, and those attributes of its object whose names are known for that.
     """
 
-    def is_switch(name: str, value: Any) -> bool:
+    def is_switch(name: str, value: object) -> bool:
         is_level = name in NOISE_LEVELS and isinstance(value, int | float | None) and value != 0
         return isinstance(value, bool) or is_level
 
@@ -135,7 +135,7 @@ def split_attributes(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict
 
 
 @contextmanager
-def attributes_set(function: Any, values: Mapping[str, Any]) -> Iterator[None]:
+def attributes_set(function: object, values: Mapping[str, Any]) -> Iterator[None]:
     """Sets attributes of a method's object for the length of the block."""
     owner = getattr(function, "__self__", function)
     if lacking := [name for name in values if not hasattr(owner, name)]:
@@ -150,7 +150,7 @@ def attributes_set(function: Any, values: Mapping[str, Any]) -> Iterator[None]:
             setattr(owner, name, value)
 
 
-def reset_of(owner: Any) -> Callable[[int], None] | None:
+def reset_of(owner: object) -> Callable[[int], None] | None:
     """Returns a function of an episode's seed that calls an object's `reset`, if it has one."""
     methods = (getattr(owner, name, None) for name in _RESETS)
     if (reset := next(filter(callable, methods), None)) is None:
@@ -170,7 +170,7 @@ def reset_of(owner: Any) -> Callable[[int], None] | None:
     return call
 
 
-def initial_memory(owner: Any, names: list[str]) -> dict[str, Any]:
+def initial_memory(owner: object, names: list[str]) -> dict[str, Any]:
     """Returns what each memory parameter starts an episode with: None, unless the object says."""
     for method in _INITIAL_STATES if names else ():
         if callable(make := getattr(owner, method, None)):

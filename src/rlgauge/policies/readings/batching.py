@@ -8,11 +8,11 @@ from rlgauge.core.data.nested_arrays import mapped
 from rlgauge.core.errors import InputError
 from rlgauge.core.interfaces.protocols import Batching, Policy, Space
 from rlgauge.core.randomness.global_state import RandomState, seed_global_generators
-from rlgauge.policies.inference.fixed_rows import FixedRows
+from rlgauge.policies.inference.fixed_batch import FixedBatchPolicy
 from rlgauge.policies.networks.distributions import Array
 from rlgauge.policies.networks.spaces import example
+from rlgauge.policies.running.action_selection import ActionChooser
 from rlgauge.policies.running.agents import entered
-from rlgauge.policies.running.choosing import ActionChooser
 from rlgauge.policies.running.model_policy import Model, ModelPolicy
 
 
@@ -54,4 +54,4 @@ def batched_policy(
 ) -> Policy:
     """Returns the policy that runs a model as `batching_of` has found that it may."""
     policy = ModelPolicy(model, space, chooser, batching)
-    return policy if batching == "opaque" else FixedRows(policy, width)
+    return policy if batching == "opaque" else FixedBatchPolicy(policy, width)

@@ -24,9 +24,9 @@ from rlgauge.policies.readings.methods import ACTING_METHODS
 from rlgauge.policies.readings.outputs import is_named_as_scores
 from rlgauge.policies.readings.reading import Holds, Reading
 from rlgauge.policies.readings.trial import (
-    Callee,
     CandidateReading,
     Episodes,
+    PolicyCaller,
     ReadingActions,
     ReadingTrial,
     are_close,
@@ -86,7 +86,7 @@ def example_episodes(context: FitContext) -> Episodes:
 
 
 def settle(
-    callee: Callee,
+    caller: PolicyCaller,
     methods: Sequence[str],
     reserves: Sequence[str],
     episodes: Episodes,
@@ -96,7 +96,7 @@ def settle(
     """Returns the reading that fits, or one of several that act alike on real observations.
 
     Args:
-        callee: The policy.
+        caller: The policy.
         methods: Those that may act.
         reserves: Submodules, which count only as the greedy form of a method that samples.
         episodes: The observations on which to see which readings fit.
@@ -106,7 +106,7 @@ def settle(
     Raises:
         InputError: No reading fits, or several do and act differently. It names the options.
     """
-    trial = ReadingTrial(callee, episodes, context.spaces.action, options)
+    trial = ReadingTrial(caller, episodes, context.spaces.action, options)
     with preserved_random_state(), np.errstate(all="ignore"):
         found = _fitting(trial, methods, context)
         candidates = _without_other_mode(trial, _with_flags(trial, found), reserves, context)
@@ -122,7 +122,7 @@ def settle(
         actions = "own"
     elif options.sampled and gives_actions and not chosen.may_vary:
         caveats.append(NOTHING_TO_SAMPLE)
-    has_flags = any(name in GREEDY_FLAGS for name in callee.switches(chosen.reading.call.method))
+    has_flags = any(name in GREEDY_FLAGS for name in caller.switches(chosen.reading.call.method))
     has_flags |= any(name.startswith(ATTRIBUTE) for name in chosen.reading.call.arguments)
     follows = has_flags or not gives_actions or (chosen.may_vary and len(found) + len(reserves) > 1)
     size = chosen.behaviour.center.shape[1]
@@ -149,17 +149,17 @@ def _fitting(
     if isinstance(fault, InputError):
         problem, cause = f"{str(fault).removesuffix('.')}.", fault.__cause__
     else:
-        subject = trial.callee.subject(method) if method else "it"
+        subject = trial.caller.subject(method) if method else "it"
         problem, cause = _explained(fault, subject, context), fault
     if found:
         other = found[0].reading.call.method
         problem += (
-            f"\nIts method {method} is likely the one that acts. If {trial.callee.subject(other)} "
+            f"\nIts method {method} is likely the one that acts. If {trial.caller.subject(other)} "
             f"acts instead, set `call={other or '__call__'!r}`."
         )
     elif len(methods) > 1:
         problem += (
-            f"\nThat is {trial.callee.subject(method)}. `call` names another method or a submodule."
+            f"\nThat is {trial.caller.subject(method)}. `call` names another method or a submodule."
         )
     raise InputError(problem) from cause
 
@@ -181,7 +181,7 @@ def _with_flags(trial: ReadingTrial, candidates: list[CandidateReading]) -> list
 def _flag_variants(trial: ReadingTrial, base: CandidateReading) -> list[CandidateReading]:
     call, sampled = base.reading.call, trial.options.sampled
     switches = {
-        k: v for k, v in trial.callee.switches(call.method).items() if k not in call.arguments
+        k: v for k, v in trial.caller.switches(call.method).items() if k not in call.arguments
     }
 
     def variant(changes: dict[str, object]) -> CandidateReading | None:

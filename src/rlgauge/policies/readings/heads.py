@@ -19,7 +19,7 @@ from rlgauge.policies.networks.distributions import (
 from rlgauge.policies.networks.spaces import outline
 from rlgauge.policies.readings.outputs import is_distribution
 from rlgauge.policies.readings.reading import Holds
-from rlgauge.policies.running.choosing import ModelOutputs, choice_sizes
+from rlgauge.policies.running.action_selection import ModelOutputs, choice_sizes
 
 _SUM_TOLERANCE = 1e-3
 
@@ -42,7 +42,7 @@ def can_read(space: Space | None) -> bool:
     return isinstance(space, kinds.Box) or bool(choice_sizes(space))
 
 
-def numbers_of(output: Any) -> Array:
+def numbers_of(output: object) -> Array:
     """Returns an output that is no distribution as an array."""
     try:
         values = np.asarray(as_numpy(output))

@@ -33,24 +33,24 @@ _OBSERVATIONS = re.compile(r"\w*(obs|observations?|states?|inputs?)|[sxo]|ob", r
 _MOST_SUBMODULES = 32
 
 
-def resolved(value: Any, method: str) -> Any:
+def resolved(value: object, method: str) -> Any:
     """Returns what is called for a dotted name. A module is called whole, so that its hooks run."""
     if method in ("", "__call__") or (method == "forward" and is_module(value)):
         return value
     return functools.reduce(getattr, method.split("."), value)
 
 
-def owner_of(value: Any, method: str) -> Any:
+def owner_of(value: object, method: str) -> Any:
     """Returns the object whose memory a call uses."""
     return value.__self__ if inspect.ismethod(value) and not method else value
 
 
-def is_network(function: Any) -> bool:
+def is_network(function: object) -> bool:
     """Whether something callable takes tensors for certain: a module, or TorchScript's method."""
     return is_module(function) or hasattr(function, "schema")
 
 
-def usual_method(value: Any) -> str | None:
+def usual_method(value: object) -> str | None:
     """Returns the first of the usual methods that an object has, unless it is itself callable."""
     if is_module(value):  # Its `get_action` usually takes a batch, and its `act` may be a layer.
         names = [n for n in USUAL_METHODS[:-1] if inspect.ismethod(getattr(value, n, None))]
@@ -60,7 +60,7 @@ def usual_method(value: Any) -> str | None:
     return next(iter(names), None)
 
 
-def candidate_methods(value: Any, chosen: str | None) -> list[str]:
+def candidate_methods(value: object, chosen: str | None) -> list[str]:
     """Returns the methods that may act, with "" for the object itself. `chosen` is the user's."""
     if inspect.isroutine(value) or isinstance(value, functools.partial):
         return [""]
@@ -98,14 +98,14 @@ def unfilled(function: Any, given: Any, sampled: bool) -> list[str]:
     return [name for name in required if name not in (*filled, *memories_among(required))]
 
 
-def _is_callable(value: Any) -> bool:
+def _is_callable(value: object) -> bool:
     if is_module(value):
         forward = getattr(value, "forward", None)
         return forward is not None and getattr(forward, "__name__", "") != "_forward_unimplemented"
     return callable(value)
 
 
-def _public_methods(value: Any) -> list[str]:
+def _public_methods(value: object) -> list[str]:
     if is_module(value) and hasattr(value, "_c"):
         return [name for name in value._c._method_names() if name != "forward" and name[0] != "_"]
     is_torchs = is_module(value)
@@ -125,12 +125,12 @@ def _public_methods(value: Any) -> list[str]:
     ]
 
 
-def _takes_observation(method: Any) -> bool:
+def _takes_observation(method: object) -> bool:
     first = next(iter(parameters_of(method)), None)
     return bool(first and _OBSERVATIONS.fullmatch(first.name)) and not unfilled(method, (), False)
 
 
-def _require_method(value: Any, name: str, public: list[str]) -> None:
+def _require_method(value: object, name: str, public: list[str]) -> None:
     try:
         if callable(resolved(value, name)):
             return

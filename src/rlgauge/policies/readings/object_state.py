@@ -31,7 +31,7 @@ _WITHOUT_RANDOMNESS = ("numpy", "math")
 class ObjectState:
     """The attributes, globals, small arrays and generators that some code can reach, as of now."""
 
-    def __init__(self, root: Any) -> None:
+    def __init__(self, root: object) -> None:
         reachable = list(_reachable(root))
         self._generators = [value for value in reachable if _generator_state(value) is not None]
         self._keys = [
@@ -68,20 +68,20 @@ class ObjectState:
         return b"".join(means_of(statistics).tobytes() for statistics in self._statistics)
 
 
-def _is_jax_key(value: Any) -> bool:
+def _is_jax_key(value: object) -> bool:
     if not isinstance(value, sys.modules["jax"].Array):
         return False
     return str(value.dtype).startswith("key<") or (value.dtype, value.shape) == (np.uint32, (2,))
 
 
-def may_keep_state(root: Any) -> bool:
+def may_keep_state(root: object) -> bool:
     """Whether any of the user's code that a call can reach stores something for the next."""
     functions = (v for v in _reachable(root) if inspect.isfunction(v) and _is_users(v))
     steps = (step for function in functions for step in dis.get_instructions(function))
     return any(step.opname in _STORES or step.argval in _GROWS for step in steps)
 
 
-def cannot_draw(root: Any) -> bool:
+def cannot_draw(root: object) -> bool:
     """Whether some code reaches only its own data, arithmetic and NumPy's plain functions."""
     for value in _reachable(root):
         if inspect.isfunction(value) and _is_users(value):
@@ -97,12 +97,12 @@ def cannot_draw(root: Any) -> bool:
     return True
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: object) -> bool:
     holders = (dict, types.CellType, types.MethodType, functools.partial)
     return isinstance(value, (*_CONTAINERS, *holders, np.ndarray, np.ufunc))
 
 
-def _is_users(value: Any) -> bool:
+def _is_users(value: object) -> bool:
     """Whether a function, a class or an object's class is not from an installed package."""
     code = value if isinstance(value, type) or inspect.isfunction(value) else type(value)
     return _is_users_module(code.__module__ or "")
@@ -115,7 +115,7 @@ def _is_users_module(name: str) -> bool:
     return bool((file := defining_file(sys.modules[name])) and not is_installed(file))
 
 
-def _reachable(root: Any) -> Iterator[Any]:
+def _reachable(root: object) -> Iterator[Any]:
     package = type(getattr(root, "__self__", root)).__module__.partition(".")[0]
     seen: dict[int, Any] = {}
     waiting = deque([root])
@@ -127,7 +127,7 @@ def _reachable(root: Any) -> Iterator[Any]:
             waiting.extend(_children(value, package))
 
 
-def _children(value: Any, package: str) -> Iterable[Any]:
+def _children(value: object, package: str) -> Iterable[Any]:
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
     if inspect.ismethod(value):
@@ -151,7 +151,7 @@ def _children(value: Any, package: str) -> Iterable[Any]:
     return _attributes(value) if is_known or type(value).__module__.startswith(package) else ()
 
 
-def _is_own_member(name: str, member: Any) -> bool:
+def _is_own_member(name: str, member: object) -> bool:
     return not name.startswith(("__", "_abc")) or (name == "__call__" and callable(member))
 
 
@@ -181,7 +181,7 @@ def _contents(cell: types.CellType) -> list[Any]:
         return []
 
 
-def _generator_state(value: Any) -> Any:
+def _generator_state(value: object) -> Any:
     if isinstance(value, np.random.Generator):
         return value.bit_generator.state
     if isinstance(value, np.random.RandomState):
@@ -234,7 +234,7 @@ def _refill(container: Any, items: list[Any]) -> None:
         (container.update if isinstance(container, set) else container.extend)(items)
 
 
-def _restore_module(module: Any, kind: type, attributes: list[Any]) -> None:
+def _restore_module(module: object, kind: type, attributes: list[Any]) -> None:
     if type(module) is kind:  # A lazy layer becomes another class, with other attributes.
         _refill(vars(module), attributes)
 

@@ -20,8 +20,8 @@ from rlgauge.policies.readings.disambiguation import ChosenReading, example_epis
 from rlgauge.policies.readings.inputs import InputForm, layouts
 from rlgauge.policies.readings.reading import Call, Reading
 from rlgauge.policies.readings.trial import CallResults, Episodes, batches, until_fault
+from rlgauge.policies.running.action_selection import ActionChooser, masking
 from rlgauge.policies.running.agents import BareAgent
-from rlgauge.policies.running.choosing import ActionChooser, masking
 from rlgauge.suite.policy_options import PolicyOptions
 
 _DRAWS = re.compile(r"Random\w+|Multinomial|Bernoulli")
@@ -73,11 +73,11 @@ class OnnxAgent(BareAgent):
         """Tries the graph out."""
         if not (episodes := example_episodes(context) or context.episodes(2, 8)):
             raise InputError("It cannot be tried out. Give the environment an `observation_space`.")
-        callee = _GraphCallee(self, context.spaces)
-        settled = settle(callee, [""], [], episodes, context, self.options)
+        caller = _GraphCaller(self, context.spaces)
+        settled = settle(caller, [""], [], episodes, context, self.options)
         return FittedAgent(
             replace(self, settled=settled),
-            settled.reading.clauses(callee.subject("")),
+            settled.reading.clauses(caller.subject("")),
             settled.actions,
             settled.caveats,
             gives_distribution=self.repeats(settled.reading),
@@ -102,7 +102,7 @@ class OnnxAgent(BareAgent):
         return batched_policy(model, spaces.observation, chooser, batching, reading.call.width)
 
 
-class _GraphCallee:
+class _GraphCaller:
     def __init__(self, agent: OnnxAgent, spaces: Spaces) -> None:
         self._agent, self._spaces = agent, spaces
         self._session = OnnxSession(agent.graph, agent.device, optimized=True)

@@ -53,7 +53,7 @@ class WithoutMemory(tuple[Any, ...]):
     """The rest of a result whose last parts were the policy's memory."""
 
 
-def split_memory(result: Any, memory: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def split_memory(result: object, memory: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Returns a recurrent policy's result without its last parts, and those by their parameters."""
     if isinstance(result, tuple | list) and len(result) > (count := len(memory)):
         is_named = len(result) == count + 1 and isinstance(result[0], Mapping)
@@ -62,7 +62,7 @@ def split_memory(result: Any, memory: dict[str, Any]) -> tuple[Any, dict[str, An
     return result, memory
 
 
-def is_distribution(value: Any) -> bool:
+def is_distribution(value: object) -> bool:
     """Whether a value is one of torch's distributions, or a list with one for each choice."""
     if (torch := sys.modules.get("torch")) is None:
         return False
@@ -70,7 +70,7 @@ def is_distribution(value: Any) -> bool:
     return bool(parts) and all(isinstance(p, torch.distributions.Distribution) for p in parts)
 
 
-def output_paths(result: Any, action_size: int | None) -> list[OutputPath]:
+def output_paths(result: object, action_size: int | None) -> list[OutputPath]:
     """Returns where the arrays and distributions of a result are.
 
     Args:
@@ -78,7 +78,7 @@ def output_paths(result: Any, action_size: int | None) -> list[OutputPath]:
         action_size: The numbers in an action. So many plain numbers in a tuple are one action.
     """
 
-    def below(value: Any, path: OutputPath) -> Iterator[OutputPath]:
+    def below(value: object, path: OutputPath) -> Iterator[OutputPath]:
         children = _children(value, action_size)
         if children is None:
             yield path
@@ -93,7 +93,7 @@ def output_paths(result: Any, action_size: int | None) -> list[OutputPath]:
     return list(below(result, OutputPath())) or [OutputPath()]
 
 
-def _children(value: Any, action_size: int | None) -> list[tuple[Any, str, Any]] | None:
+def _children(value: object, action_size: int | None) -> list[tuple[Any, str, Any]] | None:
     if is_distribution(value):
         return None
     if isinstance(value, Mapping):

@@ -17,16 +17,16 @@ from rlgauge.policies.readings.methods import is_network, owner_of, resolved, su
 from rlgauge.policies.readings.object_state import cannot_draw, may_keep_state
 from rlgauge.policies.readings.outputs import OutputPath
 from rlgauge.policies.readings.python_code import (
-    PythonCallee,
+    PythonPolicyCaller,
     fixed_arguments,
     may_take_batch,
     subject_of,
 )
 from rlgauge.policies.readings.reading import Call, Reading
 from rlgauge.policies.readings.trial import Episodes
+from rlgauge.policies.running.action_selection import ActionChooser, masking
 from rlgauge.policies.running.agents import BareAgent
 from rlgauge.policies.running.callables import CallablePolicy, ScoringCallablePolicy
-from rlgauge.policies.running.choosing import ActionChooser, masking
 from rlgauge.policies.running.user_object import UserObject
 from rlgauge.suite.policy_options import PolicyOptions
 
@@ -87,11 +87,11 @@ class PythonAgent(BareAgent):
             output_size=settled.output_size if is_bare else None,
         )
 
-    def clauses(self, value: Any, reading: Reading) -> tuple[str, ...]:
+    def clauses(self, value: object, reading: Reading) -> tuple[str, ...]:
         """Says how it is called."""
         return reading.clauses(subject_of(value, reading.call.method))
 
-    def _tried(self, value: Any, context: FitContext) -> ChosenReading | None:
+    def _tried(self, value: object, context: FitContext) -> ChosenReading | None:
         functions = [resolved(value, method) for method in self.methods]
         episodes: Episodes = []
         if all(map(is_network, functions)):
@@ -100,21 +100,21 @@ class PythonAgent(BareAgent):
             episodes = context.episodes(_EPISODES, _STEPS)
         if not episodes:
             return None
-        callee = PythonCallee(value, context.spaces, self.options, self.device, self.widths)
+        caller = PythonPolicyCaller(value, context.spaces, self.options, self.device, self.widths)
         reserves = submodules(value) if self.options.call is None else []
         if self._has_one_call(value):  # Only its memory is in question.
             settled = self._declared(value)
         else:
-            settled = settle(callee, self.methods, reserves, episodes, context, self.options)
-        call = callee.with_memory_cleared(settled.reading.call, episodes)
+            settled = settle(caller, self.methods, reserves, episodes, context, self.options)
+        call = caller.with_memory_cleared(settled.reading.call, episodes)
         return replace(settled, reading=replace(settled.reading, call=call))
 
-    def _is_open(self, value: Any) -> bool:
+    def _is_open(self, value: object) -> bool:
         """A function of its observation alone has one reading, and is never called in advance."""
         is_cleared = reset_of(owner_of(value, self.methods[0])) is not None
         return not self._has_one_call(value) or (not is_cleared and may_keep_state(value))
 
-    def _has_one_call(self, value: Any) -> bool:
+    def _has_one_call(self, value: object) -> bool:
         method, options = self.methods[0], self.options
         function = resolved(value, method)
         return not (
@@ -129,7 +129,7 @@ class PythonAgent(BareAgent):
             or options.outputs not in ("auto", "actions")
         )
 
-    def _declared(self, value: Any) -> ChosenReading:
+    def _declared(self, value: object) -> ChosenReading:
         """Returns the reading that the options and the signature give, without a trial."""
         if len(self.methods) > 1:
             raise ambiguous(
@@ -184,5 +184,5 @@ class PythonAgent(BareAgent):
         return function_actor(policy, action_space, False, self.options.action_output)
 
 
-def _needs_live_episode(function: Any) -> bool:
+def _needs_live_episode(function: object) -> bool:
     return bool({"env", "history"} & set(wanted_by(function)))

@@ -38,9 +38,9 @@ from rlgauge.policies.readings.object_state import ObjectState
 from rlgauge.policies.readings.outputs import WithoutMemory
 from rlgauge.policies.readings.reading import Call, Reading
 from rlgauge.policies.readings.trial import CallResults, Episodes, batches, until_fault
+from rlgauge.policies.running.action_selection import ActionChooser
 from rlgauge.policies.running.agents import entered
 from rlgauge.policies.running.callables import CallablePolicy
-from rlgauge.policies.running.choosing import ActionChooser
 from rlgauge.policies.running.contexts import StoredContext
 from rlgauge.suite.policy_options import PolicyOptions
 
@@ -48,19 +48,19 @@ _RECURRENT = re.compile(r"(RNN|LSTM|GRU)(Cell)?")
 _NO_MEMORIES = ("deterministic", "action", "actions", "lengths", "masks", *NOISE_LEVELS)
 
 
-def fixed_arguments(function: Any, options: PolicyOptions) -> dict[str, Any]:
+def fixed_arguments(function: object, options: PolicyOptions) -> dict[str, Any]:
     """Returns the keywords that a function gets at every step."""
     return mode_arguments(function, options.sampled) | options.call_kwargs
 
 
-def may_take_batch(value: Any, method: str) -> bool:
+def may_take_batch(value: object, method: str) -> bool:
     """Whether a method looks like that of SB3 or scikit-learn, which take a batch of arrays."""
     function = resolved(value, method)
     is_predict = function == getattr(getattr(function, "__self__", value), "predict", None)
     return bool(is_predict) or "episode_start" in wanted_by(function)
 
 
-def subject_of(value: Any, method: str) -> str:
+def subject_of(value: object, method: str) -> str:
     """Says what is called."""
     function = resolved(value, method)
     if function is value:
@@ -68,7 +68,7 @@ def subject_of(value: Any, method: str) -> str:
     return f"its submodule {method}" if is_module(function) else f"its method {method}"
 
 
-class PythonCallee:
+class PythonPolicyCaller:
     """See `Callee`.
 
     Args:
@@ -80,7 +80,12 @@ class PythonCallee:
     """
 
     def __init__(
-        self, value: Any, spaces: Spaces, options: PolicyOptions, device: str, widths: Sequence[int]
+        self,
+        value: object,
+        spaces: Spaces,
+        options: PolicyOptions,
+        device: str,
+        widths: Sequence[int],
     ) -> None:
         self._value, self._spaces, self._options = value, spaces, options
         self._device, self._widths = device, widths
@@ -272,7 +277,9 @@ class PythonCallee:
         return subject_of(self._value, method)
 
 
-def _require_known_memory(function: Any, given: Mapping[str, Any], modules: Sequence[Any]) -> None:
+def _require_known_memory(
+    function: object, given: Mapping[str, Any], modules: Sequence[Any]
+) -> None:
     """A recurrent network that is never given its memory back acts without complaint."""
     wanted = [name for name in wanted_by(function) if name not in given]
     unknown = [name for name in wanted if name not in (*FROM_EPISODE, *_NO_MEMORIES)]

@@ -25,7 +25,7 @@ from rlgauge.policies.readings.outputs import (
     output_paths,
 )
 from rlgauge.policies.readings.reading import Call, Reading
-from rlgauge.policies.running.choosing import choice_sizes
+from rlgauge.policies.running.action_selection import choice_sizes
 from rlgauge.suite.policy_options import PolicyOptions
 
 Episodes = Sequence[Sequence[SampledStep]]
@@ -45,7 +45,7 @@ class CallResults(NamedTuple):
     random_outputs: frozenset[str] | None = None
 
 
-class Callee(Protocol):
+class PolicyCaller(Protocol):
     """A function, an object or a graph that can be tried out. Trying leaves it as it was."""
 
     def calls(self, method: str) -> list[list[Call]]:
@@ -157,9 +157,9 @@ class ReadingTrial:
     """
 
     def __init__(
-        self, callee: Callee, episodes: Episodes, space: Space | None, options: PolicyOptions
+        self, caller: PolicyCaller, episodes: Episodes, space: Space | None, options: PolicyOptions
     ) -> None:
-        self.callee, self.episodes, self.space, self.options = callee, episodes, space, options
+        self.caller, self.episodes, self.space, self.options = caller, episodes, space, options
         self.mixes_rows = False
 
     def fitting(self, method: str) -> list[CandidateReading]:
@@ -169,7 +169,7 @@ class ReadingTrial:
             Exception: None does. It is the fault that says most.
         """
         faults: list[Exception] = []
-        for rivals in self.callee.calls(method):
+        for rivals in self.caller.calls(method):
             found = []
             for call in rivals:
                 try:
@@ -185,7 +185,7 @@ class ReadingTrial:
 
     def readings(self, call: Call) -> list[CandidateReading]:
         """Returns a candidate for each part of a call's result that can be the action."""
-        first = self.callee.answer(call, self.episodes, 0)
+        first = self.caller.answer(call, self.episodes, 0)
         paths = self._paths(call, first.results[0])
         fits, faults = {}, []
         for path, claim in claims(paths, self.options.action_output).items():
@@ -195,10 +195,10 @@ class ReadingTrial:
                 faults.append(error)
         if not any(claim != "reserve" for claim, *_ in fits.values()):
             raise faults[0]
-        second = self.callee.answer(call, self.episodes, 1)
+        second = self.caller.answer(call, self.episodes, 1)
         candidates = []
         for path, (claim, reading, behaviour) in fits.items():
-            batching = self.callee.batching(reading)
+            batching = self.caller.batching(reading)
             if batching is None:
                 raise RowsMixError("Its rows depend on one another. Export it in evaluation mode")
             if batching == "opaque" and call.width > 1:
@@ -222,16 +222,16 @@ class ReadingTrial:
     ) -> ReadingActions:
         """Runs a reading again, perhaps on other observations or with its draws at their modes."""
         chances: list[Array]
-        with nullcontext([]) if noise else self.callee.without_noise() as chances:
-            answers = self.callee.answer(reading.call, episodes or self.episodes, 0)
+        with nullcontext([]) if noise else self.caller.without_noise() as chances:
+            answers = self.caller.answer(reading.call, episodes or self.episodes, 0)
         behaviour = self._behaviour(reading, answers)
         if len(chances) == len(answers.results):
             rows = [part.reshape(reading.call.width, -1) for part in chances]
             return behaviour._replace(probabilities=np.concatenate(rows))
         return behaviour
 
-    def _paths(self, call: Call, result: Any) -> list[OutputPath]:
-        if can_read(self.space) or self.callee.is_network(call.method):
+    def _paths(self, call: Call, result: object) -> list[OutputPath]:
+        if can_read(self.space) or self.caller.is_network(call.method):
             size = None if self.space is None else math.prod(self.space.shape or ())
             return output_paths(result, size)
         # An action of another space may itself be a tuple or a dict.
@@ -261,7 +261,7 @@ class ReadingTrial:
             # `outputs` is set for a whole run, which may hold functions that return actions.
             acts_itself = (
                 head.meaning == "actions"
-                and not self.callee.is_network(call.method)
+                and not self.caller.is_network(call.method)
                 and said != "unsquashed"
                 and not (choice_sizes(self.space) and any((v % 1).any() for v in values))
             )
@@ -269,7 +269,7 @@ class ReadingTrial:
         return reading, self._behaviour(reading, answers)
 
     def _is_unread(self, call: Call) -> bool:
-        return not (can_read(self.space) or self.callee.is_network(call.method))
+        return not (can_read(self.space) or self.caller.is_network(call.method))
 
     def _behaviour(self, reading: Reading, answers: CallResults) -> ReadingActions:
         outputs = [reading.output.pick(result) for result in answers.results]
@@ -280,7 +280,7 @@ class ReadingTrial:
         read = [head(output, rows) for output in outputs]
         center = np.concatenate([each.center.reshape(rows, -1) for each in read])
         actions = np.concatenate([r.distribution.greedy(r.center).reshape(rows, -1) for r in read])
-        if reading.meaning == "actions" and not self.callee.is_network(reading.call.method):
+        if reading.meaning == "actions" and not self.caller.is_network(reading.call.method):
             actions = center
         kind = read[0].distribution
         is_one_choice = isinstance(kind, Categorical) and len(kind.sizes) == 1
@@ -288,7 +288,7 @@ class ReadingTrial:
             actions, center, kind.probabilities(center) if is_one_choice else None
         )
 
-    def _likely(self, candidates: list[CandidateReading], result: Any) -> list[CandidateReading]:
+    def _likely(self, candidates: list[CandidateReading], result: object) -> list[CandidateReading]:
         """Leaves out the outputs that only happen to have an action's size, such as a value."""
         inside = [c for c in candidates if self._is_in_space(c.behaviour.actions)]
         first, *others = candidates = inside or candidates
@@ -318,12 +318,12 @@ def _vagueness(fault: Exception) -> int:
     return 2 if isinstance(fault, TypeError | AttributeError) else 1
 
 
-def _axes(candidate: CandidateReading, result: Any, default: int) -> int:
+def _axes(candidate: CandidateReading, result: object, default: int) -> int:
     output = candidate.reading.output.pick(result)
     return default if is_distribution(output) else numbers_of(output).ndim
 
 
-def _has_twin(path: OutputPath, paths: list[OutputPath], result: Any) -> bool:
+def _has_twin(path: OutputPath, paths: list[OutputPath], result: object) -> bool:
     shapes = {other: getattr(other.pick(result), "shape", None) for other in paths}
     later = paths[paths.index(path) + 1 :]
     is_value = {other: other.names[-1].lower().startswith(("v", "critic")) for other in later}

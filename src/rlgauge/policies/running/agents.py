@@ -23,6 +23,6 @@ class BareAgent:
         raise NotImplementedError
 
 
-def entered(policy: Any) -> AbstractContextManager[Any]:
+def entered(policy: object) -> AbstractContextManager[Any]:
     """Returns the context in which a policy acts."""
     return policy if isinstance(policy, AbstractContextManager) else nullcontext()

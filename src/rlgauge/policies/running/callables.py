@@ -31,7 +31,7 @@ from rlgauge.policies.readings.methods import owner_of, resolved
 from rlgauge.policies.readings.object_state import ObjectState
 from rlgauge.policies.readings.outputs import split_memory
 from rlgauge.policies.readings.reading import Reading
-from rlgauge.policies.running.choosing import (
+from rlgauge.policies.running.action_selection import (
     ActionChooser,
     EpisodeState,
     ModelOutputs,
@@ -54,7 +54,7 @@ class CallablePolicy:
     batching: Batching = "opaque"
 
     def __init__(
-        self, value: Any, reading: Reading, spaces: Spaces, chooser: ActionChooser, device: str
+        self, value: object, reading: Reading, spaces: Spaces, chooser: ActionChooser, device: str
     ) -> None:
         call = reading.call
         self._reading, self._spaces, self._chooser, self._device = reading, spaces, chooser, device
@@ -153,11 +153,11 @@ class CallablePolicy:
         mask = mask[None] if self._reading.call.form.batch else mask
         return self._tensors(mask).bool() if self._tensors else mask
 
-    def _unbatched(self, action: Any) -> Any:
+    def _unbatched(self, action: object) -> Any:
         action, shape = np.asarray(as_numpy(action)), getattr(self._spaces.action, "shape", None)
         return action[0] if action.shape[:1] == (1,) and action.shape != shape else action
 
-    def _shaped(self, action: Any) -> Any:
+    def _shaped(self, action: object) -> Any:
         """Drops stray axes of one. Any other misfit would be broadcast, or fail obscurely."""
         space = self._spaces.action
         shape = getattr(space, "shape", None)
@@ -192,12 +192,12 @@ class ScoringCallablePolicy(CallablePolicy):
     """Its result is scores or a distribution, from which the action is chosen."""
 
     def __init__(
-        self, value: Any, reading: Reading, spaces: Spaces, chooser: ActionChooser, device: str
+        self, value: object, reading: Reading, spaces: Spaces, chooser: ActionChooser, device: str
     ) -> None:
         super().__init__(value, reading, spaces, chooser, device)
         self._head = Head(spaces.action, reading.meaning)
 
-    def act(self, observations: Any, states: Sequence[EpisodeState]) -> Sequence[Any]:
+    def act(self, observations: object, states: Sequence[EpisodeState]) -> Sequence[Any]:
         """Returns an array of one action."""
         masks = self._chooser.masks(states)
         actions: Sequence[Any] = self._chooser.choose(
@@ -206,7 +206,7 @@ class ScoringCallablePolicy(CallablePolicy):
         return actions
 
     def distribution(
-        self, observations: Any, states: Sequence[Any], masks: Array | None, taken: Array
+        self, observations: object, states: Sequence[Any], masks: Array | None, taken: Array
     ) -> ModelOutputs:
         """Returns what it would choose from."""
         return self._chooser.under_logged(self._outputs(observations, states), masks)

@@ -12,7 +12,7 @@ from rlgauge.core.data.step_columns import StepColumns
 from rlgauge.core.errors import InputError
 from rlgauge.core.interfaces.agents import Agent, FitContext, SampledStep
 from rlgauge.core.interfaces.protocols import Spaces
-from rlgauge.core.proxy_env import ProxyEnv
+from rlgauge.core.stand_in_env import StandInEnv
 
 
 class LogAdapter:
@@ -29,16 +29,16 @@ class LogAdapter:
     """
 
     def __init__(self, agent: Agent, spaces: Spaces, limit: int | None) -> None:
-        self._proxy = ProxyEnv(spaces.observation, spaces.action)
-        self._proxy.spec = EnvSpec("Log-v0", max_episode_steps=limit)
-        self._adapted = agent.adapt(self._proxy)
-        self.has_wrappers = self._adapted is not self._proxy
+        self._stand_in = StandInEnv(spaces.observation, spaces.action)
+        self._stand_in.spec = EnvSpec("Log-v0", max_episode_steps=limit)
+        self._adapted = agent.adapt(self._stand_in)
+        self.has_wrappers = self._adapted is not self._stand_in
         self.spaces = Spaces(self._adapted.observation_space, self._adapted.action_space)
 
     def context(self, logged: StepColumns) -> FitContext:
         """Returns what a policy is fitted to, with some logged episodes as its real ones."""
 
-        def sample(count: int, length: int, seat: Any) -> list[list[SampledStep]]:
+        def sample(count: int, length: int, seat: object) -> list[list[SampledStep]]:
             steps = logged.select(np.arange(len(logged.ids)) < count)
             seen = rows_of(self.observations(steps), len(steps.rewards))
             masks: Any = [None] * len(seen) if steps.masks is None else steps.masks
@@ -54,18 +54,18 @@ class LogAdapter:
 
     def observations(self, steps: StepColumns) -> Any:
         """Returns what the policy sees, in the shapes and types of its space."""
-        raw = _conformed(steps.observations, self._proxy.observation_space)
+        raw = _conformed(steps.observations, self._stand_in.observation_space)
         if not self.has_wrappers:
             return raw
-        seen, proxy = [], self._proxy
+        seen, stand_in = [], self._stand_in
         for row, time in enumerate(steps.times.tolist()):
             observation = mapped(lambda part, at=row: part[at], raw)  # type: ignore[misc]
             if time:
-                proxy.action = steps.actions[row - 1]
-                proxy.result = observation, steps.rewards[row - 1], False, False, {}
-                seen.append(detached(self._adapted.step(proxy.action)[0]))
+                stand_in.action = steps.actions[row - 1]
+                stand_in.result = observation, steps.rewards[row - 1], False, False, {}
+                seen.append(detached(self._adapted.step(stand_in.action)[0]))
             else:
-                proxy.result = observation, {}
+                stand_in.result = observation, {}
                 seen.append(detached(self._adapted.reset()[0]))
         return _conformed(stacked(seen), self.spaces.observation)
 

@@ -14,11 +14,11 @@ from rlgauge.core.interfaces.agents import Agent
 from rlgauge.core.interfaces.protocols import Spaces
 from rlgauge.core.randomness.global_state import seed_global_generators
 from rlgauge.core.randomness.seeds import stream
-from rlgauge.policies.inference.fixed_rows import without_padding
+from rlgauge.policies.inference.fixed_batch import without_padding
 from rlgauge.policies.networks.distributions import Array, Deterministic
 from rlgauge.policies.readings.heads import categorical
+from rlgauge.policies.running.action_selection import GivesDistribution, ModelOutputs, choice_sizes
 from rlgauge.policies.running.agents import entered
-from rlgauge.policies.running.choosing import GivesDistribution, ModelOutputs, choice_sizes
 from rlgauge.policies.running.contexts import StoredContext
 from rlgauge.policies.running.log_adapter import LogAdapter
 

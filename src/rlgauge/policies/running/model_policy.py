@@ -8,8 +8,8 @@ import numpy as np
 from rlgauge.core.data.nested_arrays import stacked
 from rlgauge.core.interfaces.protocols import RESTART, Batching, Context, Space
 from rlgauge.policies.networks.distributions import Array
+from rlgauge.policies.running.action_selection import ActionChooser, EpisodeState, ModelOutputs
 from rlgauge.policies.running.agents import entered
-from rlgauge.policies.running.choosing import ActionChooser, EpisodeState, ModelOutputs
 
 
 class Model:
@@ -30,7 +30,7 @@ class Model:
         """Clears the memory that an opaque model keeps inside."""
 
     def __call__(
-        self, observations: Any, memory: Sequence[Array], masks: Array | None
+        self, observations: object, memory: Sequence[Array], masks: Array | None
     ) -> ModelOutputs:
         """Runs the model on stacked observations."""
         raise NotImplementedError
@@ -63,7 +63,7 @@ class ModelPolicy:
         self.model.begin(context.seed)
         return EpisodeState(context, self.model.memory)
 
-    def act(self, observations: Any, states: Sequence[EpisodeState | None]) -> Any:
+    def act(self, observations: object, states: Sequence[EpisodeState | None]) -> Any:
         """Returns an array of B actions."""
         masks = self.chooser.masks(states)
         outputs = self._outputs(observations, states, masks)
@@ -74,7 +74,7 @@ class ModelPolicy:
 
     def distribution(
         self,
-        observations: Any,
+        observations: object,
         states: Sequence[EpisodeState | None],
         masks: Array | None,
         taken: Array,

@@ -15,8 +15,13 @@ from rlgauge.core.interfaces.jax_protocols import JaxActor
 from rlgauge.core.interfaces.protocols import Batching, Context, Space, Spaces
 from rlgauge.core.randomness.seeds import stream, stream_seed
 from rlgauge.policies.networks.distributions import Array, UniformBox, UniformChoice
+from rlgauge.policies.running.action_selection import (
+    ActionChooser,
+    Masking,
+    ModelOutputs,
+    choice_sizes,
+)
 from rlgauge.policies.running.agents import BareAgent
-from rlgauge.policies.running.choosing import ActionChooser, Masking, ModelOutputs, choice_sizes
 from rlgauge.policies.running.streams import choices, draws
 
 
@@ -82,13 +87,13 @@ class RandomPolicy:
             return _Maskable(self._actions(context.seed), context)
         return self._actions(context.seed)
 
-    def act(self, observations: Any, states: Sequence[Any]) -> Any:
+    def act(self, observations: object, states: Sequence[Any]) -> Any:
         """Returns the next action of each episode."""
         actions = self._masked(states) if self._has_met_masks else list(map(next, states))
         return np.array(actions, np.int64) if type(self._space) is kinds.Discrete else actions
 
     def distribution(
-        self, observations: Any, states: Sequence[Any], masks: Array | None, taken: Array
+        self, observations: object, states: Sequence[Any], masks: Array | None, taken: Array
     ) -> ModelOutputs:
         """Returns the uniform distribution over the legal actions."""
         space: Any = self._space

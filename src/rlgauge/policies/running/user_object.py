@@ -30,7 +30,7 @@ class UserObject:
         return _remade, (self.remake, weights_of(self.value) if self.with_weights else [])
 
 
-def hold(value: Any) -> UserObject:
+def hold(value: object) -> UserObject:
     """Holds a live object. torch's compiled ones refuse to be pickled, and travel as its files."""
     if not is_compiled(value):
         return UserObject(value)

@@ -223,7 +223,7 @@ def episode_table(manifest: Manifest, tables: Sequence[pa.Table]) -> pa.Table:
     def labelled(table: pa.Table, cell: CellRecord) -> pa.Table:
         policy, condition = cell.policy, cell.condition
 
-        def constant(value: Any, kind: Any) -> pa.Array:
+        def constant(value: object, kind: object) -> pa.Array:
             return arrow.repeated(value, kind, len(table))
 
         status = constant("ok", pa.string())

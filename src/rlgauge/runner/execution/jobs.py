@@ -9,7 +9,7 @@ from typing import Any
 from rlgauge.core.data.records import Episode, ProgressReport, Row
 from rlgauge.core.errors import InputError, describe
 from rlgauge.core.interfaces.agents import Agent
-from rlgauge.core.interfaces.protocols import Policy, Spaces
+from rlgauge.core.interfaces.protocols import Env, Policy, Spaces
 from rlgauge.core.lazy_pickle import LazyPickle
 from rlgauge.engines.condition import Condition
 from rlgauge.engines.instance_pool import InstancePool
@@ -44,7 +44,7 @@ class RolloutJob:
     annotation: tuple[bool, Any] | None = None
 
     @staticmethod
-    def try_out(agent: Agent, condition: Condition, env: Any) -> None:
+    def try_out(agent: Agent, condition: Condition, env: Env) -> None:
         """Raises InputError if such a job could not start. Fitting has shown that this one can."""
 
     def __call__(self, cache: WorkerCache) -> Iterator[ProgressReport]:

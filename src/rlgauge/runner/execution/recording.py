@@ -39,7 +39,7 @@ def recording_facts(task: Task, probe: Env, limit: int | None) -> dict[str, Any]
     }
 
 
-def _has_one_shape(space: Any) -> bool:
+def _has_one_shape(space: object) -> bool:
     parts = getattr(space, "spaces", ())
     if space is None or type(space).__name__ in ("Sequence", "Graph", "OneOf"):
         return False
@@ -122,7 +122,7 @@ def annotation_of(policy: LoadedPolicy, fitted: FittedAgent) -> tuple[bool, Any]
     return (is_sampled, None) if fitted.gives_distribution else None
 
 
-def require_recordable(policy: LoadedPolicy, fitted: FittedAgent, facts: Any) -> None:
+def require_recordable(policy: LoadedPolicy, fitted: FittedAgent, facts: object) -> None:
     """Refuses, before any episode runs, a policy whose probabilities cannot be worked out."""
     if annotation := annotation_of(policy, fitted):
         try:

@@ -17,9 +17,9 @@ from rlgauge.metrics.settings import MetricSettings, read_measures
 from rlgauge.policies.sources import find_policies
 from rlgauge.results.store.manifest import CellRecord, Manifest
 from rlgauge.runner.execution.recording import recording_caveats
+from rlgauge.runner.planning.compatibility import PolicyFit, try_fit
 from rlgauge.runner.planning.conditions import ConditionPlan, ConditionPlanner
 from rlgauge.runner.planning.decision_checks import check_decisions
-from rlgauge.runner.planning.fitting import PolicyFit, try_fit
 from rlgauge.runner.planning.lineups import SeatedPolicy, line_up, members_of
 from rlgauge.runner.planning.names import distinct_names
 from rlgauge.runner.planning.own_environments import OwnEnv, distinct_envs, is_labelled_for, own_env

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from rlgauge.core.lazy_pickle import LazyPickle
 from rlgauge.environments.probe_findings import ProbeFindings
-from rlgauge.environments.probes.probe import Probe, ProbeRefusedError
+from rlgauge.environments.probes.probe import Probe, UnsoundEnvironmentError
 from rlgauge.executors.protocol import Executor, Job, JobMessage
 from rlgauge.executors.worker_cache import WorkerCache
 
@@ -96,7 +96,9 @@ def _result(executor: Executor, jobs: list[Job]) -> ProbeFindings | None:
                 findings = findings or event.value
             else:
                 del running[event.ticket]
-                refusal = event.error if isinstance(event.error, ProbeRefusedError) else refusal
+                refusal = (
+                    event.error if isinstance(event.error, UnsoundEnvironmentError) else refusal
+                )
     if refusal:
-        raise ProbeRefusedError(str(refusal))
+        raise UnsoundEnvironmentError(str(refusal))
     return findings

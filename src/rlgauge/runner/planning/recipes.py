@@ -11,7 +11,7 @@ from rlgauge.policies.stored_options import options_recipe
 from rlgauge.suite.specs import ConditionSpec, Suite
 
 
-def policy_recipe(source: Any, loaded: LoadedPolicy) -> dict[str, Any]:
+def policy_recipe(source: object, loaded: LoadedPolicy) -> dict[str, Any]:
     """Returns the keys of a policy in a suite, with the device and the width that were chosen."""
     chosen = {
         "device": loaded.device if "device" in loaded.uses else None,
@@ -27,7 +27,11 @@ def policy_recipe(source: Any, loaded: LoadedPolicy) -> dict[str, Any]:
 
 
 def condition_recipe(
-    spec: ConditionSpec, env: Any, kwargs: Mapping[str, Any], suite: Suite, measures: MetricSettings
+    spec: ConditionSpec,
+    env: object,
+    kwargs: Mapping[str, Any],
+    suite: Suite,
+    measures: MetricSettings,
 ) -> dict[str, Any]:
     """Returns the options of `evaluate` that make a condition, and its `env`."""
     metrics = {m.name: f"{m.key}:{m.reducer}" for m in measures.info}

@@ -19,7 +19,7 @@ from rlgauge.runner.planning.plan import Plan
 from rlgauge.stats.confidence_sequences import FIRST_ROUND, looks
 from rlgauge.stats.contrasts import average, total
 from rlgauge.stats.intervals import ENOUGH_EPISODES
-from rlgauge.stats.races import losers, race_level
+from rlgauge.stats.race_elimination import losers, race_level
 
 
 class Round(NamedTuple):

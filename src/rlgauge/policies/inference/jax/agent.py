@@ -17,7 +17,7 @@ from rlgauge.core.errors import InputError
 from rlgauge.core.interfaces.agents import FitContext, FittedAgent
 from rlgauge.core.interfaces.jax_protocols import JaxActor, PurePolicy, WithoutParams
 from rlgauge.core.interfaces.protocols import Batching, Context, Policy, Space, Spaces
-from rlgauge.policies.inference.fixed_rows import FixedRows, default_width
+from rlgauge.policies.inference.fixed_batch import FixedBatchPolicy, default_width
 from rlgauge.policies.inference.jax.functions import function_actor, memory_of
 from rlgauge.policies.networks.distributions import Array
 from rlgauge.policies.networks.spaces import example
@@ -120,7 +120,7 @@ class JaxAgent(BareAgent):
         first, *others = (self._example_actions(spaces, self.policy.params, s) for s in range(3))
         return any(not np.array_equal(first, other) for other in others)
 
-    def _example_actions(self, spaces: Spaces, params: Any, seed: int = 0) -> Array:
+    def _example_actions(self, spaces: Spaces, params: object, seed: int = 0) -> Array:
         assert spaces.observation is not None
         assert spaces.action is not None
         actor = self.compile(spaces.action)
@@ -138,7 +138,7 @@ class JaxAgent(BareAgent):
         """Returns it as the lane engine calls it."""
         if spaces.observation is None or spaces.action is None:
             raise InputError("A JAX policy needs the environment's spaces. Declare them.")
-        return FixedRows(_OnHost(self.compile(spaces.action), spaces), self.width)
+        return FixedBatchPolicy(_OnHost(self.compile(spaces.action), spaces), self.width)
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ def _batched(program: _Program) -> Callable[..., Any]:
     return jax.jit(jax.vmap(program.act, (None, None, 0, None)))  # type: ignore[no-any-return]
 
 
-def _scrambled(params: Any, scale: float, seed: int) -> Any:
+def _scrambled(params: object, scale: float, seed: int) -> Any:
     generator = np.random.default_rng(seed)
 
     def scramble(leaf: Any) -> Any:
@@ -188,7 +188,9 @@ class _OnHost:
             jax_tracing.root_keys(0), jax.device_get(jax_tracing.cast(actor.memory, like))
         )
 
-        def act(params: Any, root: Any, step: Any, observation: Any, memory: Any) -> Any:
+        def act(
+            params: object, root: object, step: object, observation: object, memory: object
+        ) -> Any:
             key = jax_tracing.policy_key(root, step)
             action, memory, is_finite = actor.act(params, key, observation, memory)
             return action, jax_tracing.cast(memory, like), is_finite
@@ -198,7 +200,7 @@ class _OnHost:
     def start(self, context: Context) -> _JaxEpisodeState:
         return _JaxEpisodeState(jax_tracing.root_keys(context.seed), self._spare.memory)
 
-    def act(self, observations: Any, states: Sequence[_JaxEpisodeState | None]) -> Any:
+    def act(self, observations: object, states: Sequence[_JaxEpisodeState | None]) -> Any:
         rows = [state or self._spare for state in states]
         roots, steps = np.stack([r.root for r in rows]), np.array([r.step for r in rows], np.int32)
         memory = jax.tree.map(lambda *parts: np.stack(parts), *(row.memory for row in rows))

@@ -15,7 +15,7 @@ from rlgauge.core.interfaces.jax_protocols import JaxActor, PurePolicy
 from rlgauge.core.interfaces.protocols import Space
 from rlgauge.core.text import listing
 from rlgauge.policies.readings.ambiguity_errors import ReadingOption, ambiguous
-from rlgauge.policies.running.choosing import choice_sizes
+from rlgauge.policies.running.action_selection import choice_sizes
 
 
 def function_actor(
@@ -25,7 +25,7 @@ def function_actor(
     apply = (sampled and policy.when_sampled) or policy.apply
     has_memory, takes_key = policy.memory is not None, policy.takes_key
 
-    def act(params: Any, key: Any, observation: Any, memory: Any) -> Any:
+    def act(params: object, key: object, observation: object, memory: object) -> Any:
         outputs = apply(
             params, observation, *([memory] if has_memory else []), *([key] if takes_key else [])
         )
@@ -49,7 +49,7 @@ def function_actor(
     return JaxActor(form, act, policy.params, policy.memory)
 
 
-def _is_distribution(output: Any) -> bool:
+def _is_distribution(output: object) -> bool:
     return hasattr(output, "mode") and hasattr(output, "sample")
 
 
@@ -128,7 +128,7 @@ def random_actor(space: Any) -> JaxActor:
     if not (sizes or isinstance(space, kinds.Box)):
         raise InputError(f"On a JAX environment it cannot draw from {space}. Give a function.")
 
-    def act(params: Any, key: Any, observation: Any, memory: Any) -> Any:
+    def act(params: object, key: Any, observation: object, memory: Any) -> Any:
         if sizes:
             options = jax.random.randint(key, (len(sizes),), 0, np.array(sizes, np.int32))
             action = (options.reshape(space.shape) + getattr(space, "start", 0)).astype(jnp.int32)
@@ -141,7 +141,7 @@ def random_actor(space: Any) -> JaxActor:
     return JaxActor(("random", spaces_key(space)), act)
 
 
-def memory_of(actor: JaxActor, observation: Any) -> Any:
+def memory_of(actor: JaxActor, observation: object) -> Any:
     """Traces an actor, and returns the shapes of its memory."""
     shape = jax.tree.map(lambda part: part.shape, observation)
     _, later, _ = jax_tracing.shapes_of(

@@ -60,7 +60,7 @@ def network_actor(network: Network, sampled: bool) -> JaxActor:
     }
     seen, space, scales = network.observation_space, network.action_space, network.scales_images
 
-    def act(params: Any, key: Any, observation: Any, memory: Any) -> Any:
+    def act(params: Any, key: Any, observation: Any, memory: object) -> Any:
         inputs = _encoded(observation, seen, params["normalizers"], scales)
         latent = _through(inputs, layers[0], params["weights"][0])
         center = _through(latent, layers[1], params["weights"][1])
@@ -111,7 +111,9 @@ def _through(values: Any, layers: Any, weights: Any) -> Any:
     return values
 
 
-def _action(distribution: Any, space: Any, center: Any, spread: Any, key: Any, epsilon: Any) -> Any:
+def _action(
+    distribution: Any, space: Any, center: Any, spread: object, key: Any, epsilon: Any
+) -> Any:
     if isinstance(distribution, EpsilonGreedy) and key is not None:
         coin, die = jax.random.split(key)
         center = jnp.where(

@@ -15,10 +15,10 @@ from rlgauge.core.interfaces.protocols import Space
 from rlgauge.policies.networks.distributions import Array, Bernoulli, Categorical, Distribution
 from rlgauge.policies.networks.spaces import outline
 from rlgauge.policies.readings.heads import categorical
-from rlgauge.policies.running.choosing import ModelOutputs, choice_sizes
+from rlgauge.policies.running.action_selection import ModelOutputs, choice_sizes
 
 
-def outputs_of(given: Any, space: Space | None, rows: int, clip: bool = True) -> ModelOutputs:
+def outputs_of(given: object, space: Space | None, rows: int, clip: bool = True) -> ModelOutputs:
     """Returns our form of a distribution over the actions of a batch."""
     parts = [_bare(part) for part in (given if isinstance(given, list | tuple) else [given])]
     first = parts[0]
@@ -51,13 +51,13 @@ def squashed(distribution: Any, space: Any) -> Any:
     )
 
 
-def _bare(distribution: Any) -> Any:
+def _bare(distribution: object) -> Any:
     while isinstance(distribution, families.Independent):
         distribution = distribution.base_dist
     return distribution
 
 
-def _require(fits: bool, given: Any, space: Space | None) -> None:
+def _require(fits: bool, given: object, space: Space | None) -> None:
     if not fits:
         raise InputError(
             f"It returns {given}, which is no distribution over a batch of {outline(space)} "
@@ -65,14 +65,14 @@ def _require(fits: bool, given: Any, space: Space | None) -> None:
         )
 
 
-def _spread(distribution: Any) -> Array:
+def _spread(distribution: object) -> Array:
     """Returns what has to be finite, besides the center."""
     while hasattr(distribution, "base_dist"):
         distribution = distribution.base_dist
     return np.asarray(as_numpy(getattr(distribution, "scale", torch.zeros(()))))
 
 
-def _draw(distribution: Any, noise: Array | None) -> Any:
+def _draw(distribution: object, noise: Array | None) -> Any:
     """Returns the value that standard normal noise stands for, or without noise the mode.
 
     For a transformed distribution that is the transformed mode, as for a squashed Gaussian.

@@ -25,14 +25,14 @@ from rlgauge.policies.readings.heads import Head
 from rlgauge.policies.readings.methods import resolved
 from rlgauge.policies.readings.outputs import split_memory
 from rlgauge.policies.readings.reading import Reading
-from rlgauge.policies.running.choosing import ModelOutputs, choice_sizes
+from rlgauge.policies.running.action_selection import ModelOutputs, choice_sizes
 from rlgauge.policies.running.model_policy import Model
 
 
 class ModuleModel(Model):
     """A module, or the submodule or TorchScript method of an object that the reading names."""
 
-    def __init__(self, value: Any, reading: Reading, spaces: Spaces, device: str) -> None:
+    def __init__(self, value: object, reading: Reading, spaces: Spaces, device: str) -> None:
         self._reading, self._space = reading, spaces.observation
         self._module = resolved(value, reading.call.method)
         self._modules = modules_in(value)
@@ -68,7 +68,7 @@ class ModuleModel(Model):
         self._kept = initial_memory(self._owner, self._memory_names)
 
     def __call__(
-        self, observations: Any, memory: Sequence[Array], masks: Array | None
+        self, observations: object, memory: Sequence[Array], masks: Array | None
     ) -> ModelOutputs:
         """Returns the distribution that the reading makes of the module's result."""
         rows = self._reading.call.width
@@ -91,6 +91,6 @@ class ModuleModel(Model):
             result, self._kept = split_memory(result, self._kept)
         return result
 
-    def _as_input(self, batch: Any) -> Any:
+    def _as_input(self, batch: object) -> Any:
         is_batch = self._reading.call.form.batch
         return self._tensors(batch if is_batch else mapped(lambda part: part[0], batch))

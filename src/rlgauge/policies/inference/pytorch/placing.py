@@ -15,7 +15,7 @@ from rlgauge.policies.inference.pytorch.submodules import device_of, parameter_c
 no_gradients = torch.no_grad
 
 
-def module_device(wanted: str | None, module: Any) -> str:
+def module_device(wanted: str | None, module: object) -> str:
     """Returns where a module is to run."""
 
     def is_there(device: str) -> bool:
@@ -35,7 +35,7 @@ def tensor_maker(modules: Sequence[Any], device: str, integers: bool) -> Callabl
     floats = (p.dtype for module in modules for p in module.parameters() if p.is_floating_point())
     float_type = next(floats, torch.float32)
 
-    def tensor(values: Any) -> Any:
+    def tensor(values: object) -> Any:
         is_index = integers and np.asarray(values).dtype == np.int64
         return torch.tensor(values, dtype=torch.int64 if is_index else float_type, device=device)
 

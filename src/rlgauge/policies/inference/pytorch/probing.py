@@ -29,7 +29,7 @@ class WithoutNoise(TorchFunctionMode):  # type: ignore[misc]
         self.probabilities: list[Array] = []
 
     def __torch_function__(
-        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+        self, function: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         result, name = function(*args, **(kwargs or {})), getattr(function, "__name__", "")
         if name in ("randn", "randn_like"):
@@ -84,7 +84,7 @@ class _LayerInputs(TorchFunctionMode):  # type: ignore[misc]
         self.largest: list[float] = []
 
     def __torch_function__(
-        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+        self, function: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         if args and getattr(function, "__name__", "").startswith(("conv", "linear")):
             self.largest.append(float(args[0].max()))

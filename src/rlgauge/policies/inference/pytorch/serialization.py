@@ -38,7 +38,7 @@ def read_program(content: bytes) -> Any:
     return torch.export.load(io.BytesIO(content))
 
 
-def compiled_file(value: Any) -> tuple[bytes, Callable[[bytes], Any]]:
+def compiled_file(value: object) -> tuple[bytes, Callable[[bytes], Any]]:
     """Returns the file of a program or of TorchScript, and the function that reads it."""
     import torch
 
@@ -47,7 +47,7 @@ def compiled_file(value: Any) -> tuple[bytes, Callable[[bytes], Any]]:
     return content.getvalue(), read
 
 
-def saved_file(value: Any) -> bytes:
+def saved_file(value: object) -> bytes:
     """Returns what `torch.save` writes, with the classes of `__main__` included."""
     import torch
 

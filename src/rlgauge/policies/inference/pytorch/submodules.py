@@ -22,7 +22,7 @@ def is_module(value: object) -> bool:
     return (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.nn.Module)
 
 
-def modules_in(value: Any, depth: int = _DEPTH) -> list[Any]:
+def modules_in(value: object, depth: int = _DEPTH) -> list[Any]:
     """Returns the modules that an object holds or a function refers to, in a fixed order."""
     if is_module(value):
         return [value]
@@ -32,7 +32,7 @@ def modules_in(value: Any, depth: int = _DEPTH) -> list[Any]:
     return list(found.values())
 
 
-def _parts(value: Any) -> Iterable[Any]:
+def _parts(value: object) -> Iterable[Any]:
     if isinstance(value, functools.partial):
         return [value.func, *value.args, *value.keywords.values()]
     if inspect.ismethod(value):
@@ -92,7 +92,7 @@ def describe_modules(modules: Sequence[Any]) -> dict[str, Any]:
 
 
 def _describe(module: Any) -> dict[str, Any]:
-    def value_of(value: Any) -> Any:
+    def value_of(value: object) -> Any:
         if hasattr(value, "detach"):
             return plain(as_numpy(value))
         home = getattr(value, "__module__", None) or type(value).__module__

@@ -31,7 +31,7 @@ class TensorDictAgent(PythonAgent):
         kind = RecurrentTensorDictActor if _memory_keys(actor) else TensorDictActor
         return kind(actor, spaces, self.options.sampled)
 
-    def clauses(self, value: Any, reading: Reading) -> tuple[str, ...]:
+    def clauses(self, value: object, reading: Reading) -> tuple[str, ...]:
         """Says how it is called."""
         return reading.clauses("the TorchRL actor")
 
@@ -59,7 +59,7 @@ class TensorDictActor(torch.nn.Module):  # type: ignore[misc]
         self._heads = [head for head in heads if _ACTION in head.out_keys]
         self._gives_distribution: bool | None = None
 
-    def forward(self, observations: Any, mask: Any = None) -> Any:
+    def forward(self, observations: object, mask: object = None) -> Any:
         """Returns the actor's outputs by their keys."""
         return self._step(observations, mask, None)[0]
 
@@ -126,6 +126,6 @@ class TensorDictActor(torch.nn.Module):  # type: ignore[misc]
 class RecurrentTensorDictActor(TensorDictActor):
     """The same for an actor that writes its memory under "next"."""
 
-    def forward(self, observations: Any, mask: Any = None, memory: Any = None) -> Any:
+    def forward(self, observations: object, mask: object = None, memory: object = None) -> Any:
         """Returns the actor's outputs, and its memory for the next step."""
         return self._step(observations, mask, memory)

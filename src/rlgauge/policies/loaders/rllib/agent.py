@@ -12,20 +12,20 @@ from rlgauge.core.errors import InputError, describe, warnings_ignored
 from rlgauge.core.interfaces.agents import FitContext, FittedAgent
 from rlgauge.core.interfaces.protocols import Policy, Spaces
 from rlgauge.core.text import listing
-from rlgauge.policies.inference.fixed_rows import FixedRows, default_width
+from rlgauge.policies.inference.fixed_batch import FixedBatchPolicy, default_width
 from rlgauge.policies.inference.pytorch.placing import module_device
 from rlgauge.policies.inference.pytorch.submodules import parameter_count
+from rlgauge.policies.loaders.rllib.multi_agent import RLlibMultiAgentPolicy
 from rlgauge.policies.loaders.rllib.parts import Parts, Snapshot, from_checkpoint, from_live
 from rlgauge.policies.loaders.rllib.policy import ModulePolicy
-from rlgauge.policies.loaders.rllib.team import SeatPolicy
 from rlgauge.policies.networks.spaces import TrainedSpaces
 from rlgauge.policies.protocol import LoadedPolicy, PolicyFiles
+from rlgauge.policies.running.action_selection import ActionChooser, Masking, masking
 from rlgauge.policies.running.agents import BareAgent
-from rlgauge.policies.running.choosing import ActionChooser, Masking, masking
 from rlgauge.suite.policy_options import PolicyOptions
 
 
-def load_rllib(source: Any, options: PolicyOptions) -> LoadedPolicy:
+def load_rllib(source: object, options: PolicyOptions) -> LoadedPolicy:
     """Loads a checkpoint's folder, which runs its pickles, or copies a live object."""
     try:
         snapshot = from_checkpoint(source) if isinstance(source, Path) else from_live(source)
@@ -128,15 +128,17 @@ class _ModuleAgent(BareAgent):
         settings = pipelines, reads, chooser, parts.steps, self.device
         placed = {key: module.to(self.device) for key, module in modules.items()}
         if self.tells_agents_apart:
-            policy: ModulePolicy = SeatPolicy(spaces.agent, parts.mapping, placed, *settings)
+            policy: ModulePolicy = RLlibMultiAgentPolicy(
+                spaces.agent, parts.mapping, placed, *settings
+            )
         else:
             policy = ModulePolicy(next(iter(placed.values())), *settings)
         if not policy.draws():
-            return FixedRows(policy, 1 if self.tells_agents_apart else self.width)
+            return FixedBatchPolicy(policy, 1 if self.tells_agents_apart else self.width)
         policy.batching = "opaque"
         return policy
 
-    def _trained_as(self, agent: Any) -> TrainedSpaces:
+    def _trained_as(self, agent: object) -> TrainedSpaces:
         if not self.tells_agents_apart:
             return self.trained
         observations: Any = self.trained.observation

@@ -20,7 +20,7 @@ from rlgauge.core.randomness.global_state import RandomState, preserved_random_s
 from rlgauge.policies.inference.pytorch.distributions import outputs_of
 from rlgauge.policies.networks.distributions import Array, Deterministic, RangeMap, Rescaled
 from rlgauge.policies.networks.spaces import example
-from rlgauge.policies.running.choosing import ActionChooser, EpisodeState, ModelOutputs
+from rlgauge.policies.running.action_selection import ActionChooser, EpisodeState, ModelOutputs
 
 ACTIONS, _INPUTS, FOR_ENV = "actions", "action_dist_inputs", "actions_for_env"
 #: An episode object is cut this often, to this many steps, so that it does not grow for ever.
@@ -88,14 +88,14 @@ class ModulePolicy:
         """Returns the state of a new episode."""
         return _RLlibEpisodeState(context, None)
 
-    def act(self, observations: Any, states: Sequence[_RLlibEpisodeState | None]) -> Any:
+    def act(self, observations: object, states: Sequence[_RLlibEpisodeState | None]) -> Any:
         """Returns a list of B actions."""
         choose = partial(self.chooser.choose, states=states, masks=self.chooser.masks(states))
         return self._act(observations, states, choose)
 
     def distribution(
         self,
-        observations: Any,
+        observations: object,
         states: Sequence[_RLlibEpisodeState | None],
         masks: Any,
         taken: Array,
@@ -116,7 +116,7 @@ class ModulePolicy:
         return seen[0]
 
     def _act(
-        self, observations: Any, states: Sequence[_RLlibEpisodeState | None], choose: Choose
+        self, observations: object, states: Sequence[_RLlibEpisodeState | None], choose: Choose
     ) -> Any:
         live = {row: state for row, state in enumerate(states) if state}
         for row, state in live.items():
@@ -149,7 +149,7 @@ class ModulePolicy:
             actions[row] = detached(given[at])
         return actions
 
-    def _observe(self, state: _RLlibEpisodeState, observation: Any) -> None:
+    def _observe(self, state: _RLlibEpisodeState, observation: object) -> None:
         context, episode = state.context, state.memory
         if episode is None:
             episode = state.memory = SingleAgentEpisode(

@@ -37,7 +37,7 @@ from rlgauge.policies.networks.distributions import (
     Spread,
 )
 from rlgauge.policies.networks.onnx_graph import ACTIVATIONS
-from rlgauge.policies.running.choosing import choice_sizes
+from rlgauge.policies.running.action_selection import choice_sizes
 
 _CLASS = re.compile(r"(?:stable_baselines3|sb3_contrib)\.([\w.]+)\.policies\.\w+")
 _STOCK_EXTRACTORS = [

@@ -19,7 +19,7 @@ from rlgauge.policies.networks.agent import NetworkAgent
 from rlgauge.policies.networks.description import Network, Normalizers
 from rlgauge.policies.networks.spaces import TrainedSpaces
 from rlgauge.policies.protocol import LoadedPolicy
-from rlgauge.policies.running.choosing import masking
+from rlgauge.policies.running.action_selection import masking
 from rlgauge.suite.policy_options import PolicyOptions
 from rlgauge.wrappers import Atari, FrameStack
 

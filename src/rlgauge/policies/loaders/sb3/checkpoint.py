@@ -83,7 +83,7 @@ def _foreign(names: list[str]) -> str:
     return "it lacks the members 'data' and 'policy.pth'"
 
 
-def _pickle_in(value: Any) -> bytes | None:
+def _pickle_in(value: object) -> bytes | None:
     if not (isinstance(value, dict) and _PICKLED in value):
         return None
     try:
@@ -92,6 +92,6 @@ def _pickle_in(value: Any) -> bytes | None:
         raise FormatError("an entry in its data is not valid base64") from None
 
 
-def _decoded(value: Any) -> Any:
+def _decoded(value: object) -> Any:
     content = _pickle_in(value)
     return value if content is None else read_pickle(content)

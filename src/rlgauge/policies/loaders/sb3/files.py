@@ -131,13 +131,14 @@ def _fits(normalizers: Normalizers, space: Space, stack: int = 1) -> bool:
     return True
 
 
-def _require_fit(normalizers: Normalizers, space: Space, given: Any, stack: int = 1) -> None:
+def _require_fit(normalizers: Normalizers, space: Space, given: object, stack: int = 1) -> None:
     if not _fits(normalizers, space, stack):
         shapes = ", ".join(
             f"{key}: {n.mean.shape}" if key else str(n.mean.shape) for key, n in normalizers.items()
         )
+        where = f" {given}" if isinstance(given, Path) else ""
         raise InputError(
-            f"The normalizer{f' {given}' if isinstance(given, Path) else ''} is for observations of the "
+            f"The normalizer{where} is for observations of the "
             f"shape {shapes}, and the network takes {outline(space)}. Name its own with "
             "`normalizer`. If frames were stacked after it, set `frame_stack`."
         )

@@ -59,7 +59,7 @@ def _through_predict(
 
 
 def _copied(
-    model: Any, policy: Any, training: TrainingAdapter, options: PolicyOptions
+    model: object, policy: Any, training: TrainingAdapter, options: PolicyOptions
 ) -> LoadedPolicy:
     checkpoint = _as_checkpoint(model, policy)
     described: dict[str, Any] = {"weights": plain(checkpoint.weights), **checkpoint.data}
@@ -108,11 +108,11 @@ def _saved(model: Any, training: TrainingAdapter, options: PolicyOptions) -> Pol
     return PolicyFiles("policy.zip", files, changes)
 
 
-def _is_stock(code: Any) -> bool:
+def _is_stock(code: object) -> bool:
     return str(getattr(code, "__module__", "")).startswith(_HOMES)
 
 
-def _is_torchs(module: Any) -> bool:
+def _is_torchs(module: object) -> bool:
     return type(module).__module__.startswith("torch.nn.")
 
 

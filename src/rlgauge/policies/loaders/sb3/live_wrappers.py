@@ -111,7 +111,7 @@ def training_adapter(model: Any, options: PolicyOptions) -> TrainingAdapter:
 
 
 def _require_no_lost_normalizer(
-    model: Any, adapter: TrainingAdapter, options: PolicyOptions
+    model: object, adapter: TrainingAdapter, options: PolicyOptions
 ) -> None:
     """A model that was loaded from a file has lost the wrappers of its training."""
     last = LastObservations.of_model(model)
@@ -141,7 +141,7 @@ def _slot_classes(vector: Any) -> list[str]:
     return re.findall(r"<(\w+)", re.sub(r"<[^<>]+(?<! instance)>", "", text, count=1))[:-1]
 
 
-def _slot_wrappers(vector: Any, has_atari: bool) -> list[str]:
+def _slot_wrappers(vector: object, has_atari: bool) -> list[str]:
     """Names a slot's wrappers that may change what a policy sees or does, innermost first."""
     ignored = {*_HARMLESS, *(_ATARI if has_atari else ())}
     return [name for name in reversed(_slot_classes(vector)) if name not in ignored]
@@ -153,11 +153,11 @@ def _statistics_of(vector: Any) -> dict[str, Any]:
     return {"mean": np.array(moments.mean), "var": np.array(moments.var), "epsilon": epsilon}
 
 
-def _name_of(layer: Any) -> str:
+def _name_of(layer: object) -> str:
     return layer if isinstance(layer, str) else type(layer).__name__
 
 
-def _wrappers_of(env: Any) -> Iterator[Any]:
+def _wrappers_of(env: object) -> Iterator[Any]:
     while isinstance(env, gymnasium.Wrapper):
         yield env
         env = env.env
@@ -166,7 +166,7 @@ def _wrappers_of(env: Any) -> Iterator[Any]:
 def _arguments_by_name(wrappers: Iterable[Any]) -> dict[str, Any]:
     """Returns what Gymnasium's wrappers were made with. A function goes by its code."""
 
-    def described(value: Any) -> Any:
+    def described(value: object) -> Any:
         code = getattr(value, "__code__", None)
         return plain([code.co_code.hex(), code.co_consts, code.co_names] if code else value)
 

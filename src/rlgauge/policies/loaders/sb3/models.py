@@ -23,7 +23,7 @@ def load(source: Source, options: PolicyOptions) -> LoadedPolicy:
     return load_model(source, options)
 
 
-def _model(value: Any) -> Any:
+def _model(value: object) -> Any:
     """`predict` by itself would act without the model's normalizer."""
     owner = getattr(value, "__self__", None)
     return owner if owner is not None and value == getattr(owner, "predict", None) else value

@@ -13,15 +13,15 @@ from rlgauge.core.identity.code_references import defining_file, is_installed
 from rlgauge.core.identity.hashing import content_hash
 from rlgauge.core.interfaces.agents import FitContext, FittedAgent
 from rlgauge.core.interfaces.protocols import Policy, Spaces
-from rlgauge.policies.inference.fixed_rows import FixedRows, default_width
+from rlgauge.policies.inference.fixed_batch import FixedBatchPolicy, default_width
 from rlgauge.policies.inference.pytorch.placing import module_device
 from rlgauge.policies.inference.pytorch.submodules import parameter_count
 from rlgauge.policies.loaders.sb3.checkpoint import read_checkpoint
 from rlgauge.policies.networks.distributions import Array, Deterministic
 from rlgauge.policies.networks.spaces import TrainedSpaces
 from rlgauge.policies.protocol import LoadedPolicy
+from rlgauge.policies.running.action_selection import ActionChooser, Masking, ModelOutputs, masking
 from rlgauge.policies.running.agents import BareAgent
-from rlgauge.policies.running.choosing import ActionChooser, Masking, ModelOutputs, masking
 from rlgauge.policies.running.model_policy import Model, ModelPolicy
 from rlgauge.policies.running.user_object import UserObject
 from rlgauge.suite.policy_options import PolicyOptions
@@ -98,7 +98,7 @@ class _NativeAgent(BareAgent):
         model = _Predicting(self, self.trained.key_in(reads))
         chooser = ActionChooser(self.trained.action, False, self.masking)
         policy = ModelPolicy(model, reads, chooser, "opaque" if self.sampled else "sensitive")
-        return policy if self.sampled else FixedRows(policy, self.width)
+        return policy if self.sampled else FixedBatchPolicy(policy, self.width)
 
 
 class _Predicting(Model):

@@ -108,12 +108,12 @@ def _mapping(path: Path) -> dict[str, Any]:
     return content
 
 
-def _is_data(kwargs: Any) -> bool:
+def _is_data(kwargs: object) -> bool:
     named = isinstance(kwargs, dict) and all(isinstance(key, str) for key in kwargs)
     return named and not is_in_memory(plain(kwargs))
 
 
-def _normalizes(setting: Any) -> bool:
+def _normalizes(setting: object) -> bool:
     if isinstance(setting, str):
         return not re.search(r"norm_obs['\"]?\s*[=:]\s*False|^\s*False\s*$", setting)
     if isinstance(setting, Mapping) and setting:

@@ -28,7 +28,7 @@ class _Row:
     kept: tuple[Any] | None = None
 
 
-class FixedRows:
+class FixedBatchPolicy:
     """Calls a policy with `width` rows, episode k in row k mod width.
 
     Most matrix code rounds differently at another batch size, and some at another row. The spare
@@ -51,7 +51,7 @@ class FixedRows:
         """Starts the episode in its row."""
         return _Row(context.episode % self.width, self.policy.start(context))
 
-    def act(self, observations: Any, states: Sequence[_Row]) -> Any:
+    def act(self, observations: object, states: Sequence[_Row]) -> Any:
         """Asks for the actions in one call, or in several if episodes share a row."""
         rows = [seat.row for seat in states if seat.kept is None]
         if len(set(rows)) == len(states):
@@ -65,7 +65,7 @@ class FixedRows:
             seat.kept = None
         return actions
 
-    def _call(self, observations: Any, seats: Sequence[_Row], positions: Sequence[int]) -> Any:
+    def _call(self, observations: object, seats: Sequence[_Row], positions: Sequence[int]) -> Any:
         sources = [positions[0]] * self.width
         states = [None] * self.width
         rows = [seats[at].row for at in positions]
@@ -77,7 +77,7 @@ class FixedRows:
 
 def without_padding(policy: Policy) -> tuple[Policy, int | None]:
     """Returns the policy that takes the batches, and their size if the caller must keep to one."""
-    return (policy.policy, policy.width) if isinstance(policy, FixedRows) else (policy, None)
+    return (policy.policy, policy.width) if isinstance(policy, FixedBatchPolicy) else (policy, None)
 
 
 def _take(values: Any, positions: list[int]) -> Any:

@@ -51,7 +51,7 @@ class GivesDistribution(Protocol):
     """The ability of a running policy to say how likely each action is."""
 
     def distribution(
-        self, observations: Any, states: Sequence[Any], masks: Array | None, taken: Array
+        self, observations: object, states: Sequence[Any], masks: Array | None, taken: Array
     ) -> ModelOutputs:
         """Returns what it would choose from, and advances the states as if it had chosen `taken`.
 

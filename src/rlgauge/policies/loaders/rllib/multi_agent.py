@@ -21,7 +21,7 @@ class _EpisodeId(str):
         return zlib.crc32(self.encode())
 
 
-class SeatPolicy(ModulePolicy):
+class RLlibMultiAgentPolicy(ModulePolicy):
     """Takes one row at a time. Its connectors see an episode that holds only this agent.
 
     Args:
@@ -31,7 +31,9 @@ class SeatPolicy(ModulePolicy):
         *settings: Those of `ModulePolicy`.
     """
 
-    def __init__(self, agent: Any, mapping: Any, modules: dict[str, Any], *settings: Any) -> None:
+    def __init__(
+        self, agent: object, mapping: object, modules: dict[str, Any], *settings: Any
+    ) -> None:
         together = MultiRLModule()
         for key, module in modules.items():
             together.add_module(key, module)

@@ -13,7 +13,7 @@ from rlgauge.core.interfaces.protocols import Space
 _REMEDY = "Only wrappers of observations and rewards work here"
 
 
-class ProxyEnv(gymnasium.Env[Any, Any]):
+class StandInEnv(gymnasium.Env[Any, Any]):
     """Passes on a step that has already been taken, so that wrappers can see it go by.
 
     Attributes:
@@ -40,7 +40,7 @@ class ProxyEnv(gymnasium.Env[Any, Any]):
         """Gives it the `action_masks` method of what it stands for."""
         self.action_masks = method
 
-    def __deepcopy__(self, memo: Any) -> Any:
+    def __deepcopy__(self, memo: object) -> Any:
         raise TypeError("A slot cannot be copied")
 
     def _take(self) -> Any:
