@@ -1,5 +1,6 @@
 # Every target sets up what it needs in .venv. Choose the interpreter with `make PYTHON=python3.12`.
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.10
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
@@ -10,13 +11,14 @@ CORE := $(addprefix tests/, aggregates cli core metrics results sinks stats stor
 	environments/test_sources.py \
 	executors/test_contract.py executors/test_forking.py \
 	formats/test_arrow.py formats/test_files.py formats/test_pickles.py formats/test_tables.py \
-	formats/test_yaml_files.py offline/test_estimators.py offline/test_losses.py \
+	formats/test_yaml_files.py offline/test_estimators.py offline/test_importance_sampling.py \
+	offline/test_losses.py \
 	runner/test_failures.py runner/test_planning.py runner/test_resume.py runner/test_rounds.py \
 	runner/test_shards.py runner/test_verifying.py training/test_snapshots.py test_fuzzing.py)
 
 SIMULATORS := metaworld==3.1.2 mujoco==3.3.0 minigrid highway-env mo-gymnasium gymnasium-robotics
 
-.PHONY: demo test quick newest simulators lint format docs fuzz check-install benchmarks setup
+.PHONY: demo test quick oldest newest simulators lint format docs fuzz check-install benchmarks setup
 
 demo: .venv/.core
 	$(BIN)/rlgauge run examples/acrobot/ppo.zip random --env Acrobot-v1 --out runs/demo --replace
@@ -25,19 +27,26 @@ test: setup
 	$(BIN)/python -m compileall -q src # Or, where Python may not cache it, each worker compiles it.
 	$(BIN)/pytest -n auto
 
-quick: setup
+quick: .venv/.quick
 	$(BIN)/pytest -n auto -m "not slow" $(CORE)
 
-# RLlib holds .venv at the oldest Gymnasium that we support. This has the newest of everything.
+# The lowest release of each dependency, and the MuJoCo that its Gymnasium needs.
+oldest:
+	$(OLDEST_PYTHON) -m venv --clear .venv/oldest
+	.venv/oldest/bin/pip install --quiet --only-binary :all: ".[box2d,test]" \
+		$$($(PYTHON) .ci/oldest.py) imageio mujoco==2.3.3 pandas
+	.venv/oldest/bin/pytest -n auto $(CORE)
+
+# RLlib pins the Gymnasium of .venv. This has the newest of everything.
 newest:
 	$(PYTHON) -m venv --clear .venv/newest
-	.venv/newest/bin/pip install --quiet ".[box2d,mujoco]" hypothesis jsonschema pandas pytest-xdist
+	.venv/newest/bin/pip install --quiet ".[box2d,mujoco,test]" pandas
 	.venv/newest/bin/pytest -n auto $(CORE)
 
 # Meta-World pins a MuJoCo that Brax cannot use, so these packages have an environment of their own.
 simulators:
 	$(PYTHON) -m venv --clear .venv/simulators
-	.venv/simulators/bin/pip install --quiet ".[box2d]" hypothesis pytest-xdist $(SIMULATORS)
+	.venv/simulators/bin/pip install --quiet ".[box2d,test]" $(SIMULATORS)
 	.venv/simulators/bin/pytest -n auto tests/simulators
 
 lint: setup
@@ -78,15 +87,19 @@ benchmarks: setup .venv/rliable
 setup: .venv/.dev
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "rlgauge needs Python 3.11 or newer. Name one with: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 10) else "rlgauge needs Python 3.10 or newer. Name one with: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
 .venv/.core: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
+.venv/.quick: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[test]"
+	@touch .venv/.core $@
+
 # torch goes first and alone, so that no other package's range pulls in a different build.
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet torch==2.13.0
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
-	@touch .venv/.core $@
+	@touch .venv/.core .venv/.quick $@
