@@ -77,6 +77,7 @@ benchmarks: setup .venv/rliable
 	$(BIN)/python -m benchmarks.compiled
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.reports
+	$(BIN)/python -m benchmarks.readers
 	$(BIN)/python -m benchmarks.decisions --rliable .venv/rliable/bin/python
 
 # A peer whose pins conflict with ours.

@@ -15,7 +15,7 @@ from rlgauge.engines.condition import Condition
 from rlgauge.engines.instance_pool import InstancePool
 from rlgauge.engines.isolation import run_episodes
 from rlgauge.engines.lane_engine import RolloutSetup
-from rlgauge.environments.opening import EnvSettings, open_task
+from rlgauge.environments.construction import EnvSettings, open_task
 from rlgauge.metrics.settings import read_measures
 from rlgauge.policies.running.random import RandomAgent
 from tests import envs

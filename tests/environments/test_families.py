@@ -4,7 +4,7 @@ import pytest
 
 import rlgauge
 from rlgauge.environments import known_good_ids
-from rlgauge.environments.opening import EnvSettings, open_task
+from rlgauge.environments.construction import EnvSettings, open_task
 from tests.support import codes, needs_gymnasium_1
 
 VARIANTS = [

@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 import rlgauge
-from rlgauge.environments.opening import EnvSettings, open_task
+from rlgauge.environments.construction import EnvSettings, open_task
 from rlgauge.suite.perturb import Perturb
 from tests import envs
 from tests.support import EXAMPLE, zero

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import rlgauge
-from rlgauge.environments.opening import EnvSettings, open_task
+from rlgauge.environments.construction import EnvSettings, open_task
 from rlgauge.environments.probes import probe
 from tests import envs
 from tests.support import codes, column, message, needs_gymnasium_1, zero

@@ -14,9 +14,9 @@ from rlgauge.core.data.nested_arrays import as_numpy, checksum, detached
 from rlgauge.core.data.records import Episode, Row
 from rlgauge.core.errors import InputError
 from rlgauge.core.interfaces.protocols import Context, Env, Step
+from rlgauge.engines.agent_returns import SeatReturns
 from rlgauge.engines.condition import Condition
 from rlgauge.engines.listeners import StepListener, listeners_for
-from rlgauge.engines.seats import SeatReturns
 from rlgauge.environments.reset_options import require_no_confusion, reset_options
 from rlgauge.environments.steps import COST, plain_action, spaces_of, with_cost_in_info
 from rlgauge.metrics.info import InfoFold, number

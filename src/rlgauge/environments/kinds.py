@@ -80,11 +80,11 @@ class EnvKind:
         return ()
 
 
-class SingleKind(EnvKind):
+class SingleEnvKind(EnvKind):
     """One environment with one agent."""
 
 
-class VectorKind(EnvKind):
+class VectorEnvKind(EnvKind):
     """Several environments that step together. Wrappers go around each slot."""
 
     engine, has_slots, perturbations = "waves", True, ("observation_noise",)
@@ -116,7 +116,7 @@ class VectorKind(EnvKind):
         return env.packages
 
 
-class GameKind(EnvKind):
+class MultiAgentEnvKind(EnvKind):
     """One environment with several agents."""
 
     has_seats, takes_weights, perturbations = True, False, ()
@@ -130,7 +130,7 @@ class GameKind(EnvKind):
         return list(env.action_space)
 
 
-class CompiledKind(EnvKind):
+class JaxEnvKind(EnvKind):
     """Pure JAX functions, which are compiled together with the policy."""
 
     engine, has_slots, spreads_itself, perturbations = "compiled", True, True, ()
@@ -149,12 +149,16 @@ class CompiledKind(EnvKind):
         return "jaxlib", "gymnax", "brax", "mujoco-mjx", "playground"
 
 
-_KINDS: dict[type, EnvKind] = {Vector: VectorKind(), Game: GameKind(), CompiledEnv: CompiledKind()}
+_KINDS: dict[type, EnvKind] = {
+    Vector: VectorEnvKind(),
+    Game: MultiAgentEnvKind(),
+    CompiledEnv: JaxEnvKind(),
+}
 
 
 def kind_of(env: Env) -> EnvKind:
     """Returns the kind of what `modernized` has returned."""
-    return next((kind for cls, kind in _KINDS.items() if isinstance(env, cls)), SingleKind())
+    return next((kind for cls, kind in _KINDS.items() if isinstance(env, cls)), SingleEnvKind())
 
 
 def modernized(env: object) -> Env:

@@ -12,7 +12,7 @@ from rlgauge.environments import known_good_ids
 from rlgauge.environments.arguments import keys_put_back
 from rlgauge.environments.attributes import SetAttributes
 from rlgauge.environments.compiled import CompiledEnvSource
-from rlgauge.environments.kinds import EnvKind, SingleKind, kind_of, modernized
+from rlgauge.environments.kinds import EnvKind, SingleEnvKind, kind_of, modernized
 from rlgauge.environments.perturbations import perturbed
 from rlgauge.environments.probe_findings import ProbeFindings
 from rlgauge.environments.registrations import Registrations
@@ -59,7 +59,7 @@ class Task:
     perturb: Perturb
     registrations: Registrations | None = None
     shared: frozenset[str] = frozenset()
-    kind: EnvKind = field(default_factory=SingleKind)
+    kind: EnvKind = field(default_factory=SingleEnvKind)
     slots: int | None = None
     is_seedable: bool = True
     findings: ProbeFindings = field(default_factory=ProbeFindings)

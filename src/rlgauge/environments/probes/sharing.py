@@ -1,6 +1,5 @@
 """Do two live instances disturb each other?"""
 
-
 from rlgauge.environments.probes.attributes import has_changed, values_held
 from rlgauge.environments.probes.instance import ProbeEpisode, ProbeInstance
 

@@ -8,6 +8,8 @@ from rlgauge.formats.files import FormatError, parse_json
 
 Kind = Literal["numbers", "truth values", "lists", "words"]
 
+#: How R, spreadsheets and people write that a number is missing.
+MISSING = frozenset(["na", "n/a", "#n/a", "<na>", "null", "none", "-", "\u2013", "\u2014"])
 #: As spreadsheets write them in the commonest languages.
 _TRUTH = {
     **dict.fromkeys(["true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"], True),

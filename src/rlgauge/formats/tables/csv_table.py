@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from rlgauge.core.text import shorten
 from rlgauge.formats.files import FormatError
 from rlgauge.formats.tables import cells
-from rlgauge.formats.tables.table import MISSING, Table, folded
+from rlgauge.formats.tables.table import Table, folded
 
 #: So many cells of another column are searched for the decimal mark.
 _SAMPLE = 1000
@@ -76,7 +76,7 @@ class CsvTable(Table):
         mark = self._decimal_mark(name, numbers)
 
         def read(text: str) -> Any:
-            if text.lower() in MISSING:
+            if text.lower() in cells.MISSING:
                 return None
             if cells.kind_of(text) != "numbers":
                 return cells.read_other(text)
@@ -96,6 +96,7 @@ class CsvTable(Table):
         texts: pa.Array = self.columns[name]
         for kind in (pa.int64(), pa.float64()):
             with suppress(pa.ArrowInvalid):
+                texts[:_SAMPLE].cast(kind)  # A cast that fails is slow, so first on a few.
                 numbers = texts.cast(kind)
                 break
         else:

@@ -168,6 +168,9 @@ def _of_records(records: dict[int, Any], unit: str) -> Table:
 def _parquet_size(file: pq.ParquetFile) -> tuple[int, int]:
     """Returns the number of its values, and their bytes when unpacked."""
     groups = [file.metadata.row_group(at) for at in range(file.num_row_groups)]
+    for at in range(len(groups)):
+        # Reading no rows raises an error for a damaged footer, where pyarrow 25's `column` aborts.
+        next(file.reader.iter_batches(0, [at], use_threads=False), None)
     values = sum(group.column(at).num_values for group in groups for at in range(group.num_columns))
     return values, max(8 * values, sum(group.total_byte_size for group in groups), 1)
 

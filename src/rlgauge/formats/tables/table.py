@@ -10,9 +10,8 @@ import pyarrow as pa
 
 from rlgauge.core.text import shorten
 from rlgauge.formats.files import FormatError
+from rlgauge.formats.tables.cells import MISSING
 
-#: How R, spreadsheets and people write that a number is missing.
-MISSING = frozenset(["na", "n/a", "#n/a", "<na>", "null", "none", "-", "\u2013", "\u2014"])
 #: The squares of larger numbers overflow.
 _LARGEST = 1e150
 

@@ -12,9 +12,9 @@ from rlgauge.core.data.step_columns import StepColumns
 from rlgauge.core.errors import InputError
 from rlgauge.core.interfaces.agents import FitContext
 from rlgauge.core.interfaces.protocols import Space, Spaces
+from rlgauge.environments.construction import EnvSettings, open_task
 from rlgauge.environments.ids import find_spec
 from rlgauge.environments.inspection import step_limit
-from rlgauge.environments.opening import EnvSettings, open_task
 from rlgauge.formats.arrays import MAX_SPACE_SIZE
 from rlgauge.offline.logs.log import ColumnSummary, Log
 from rlgauge.policies.networks.spaces import outline

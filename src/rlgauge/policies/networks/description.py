@@ -44,7 +44,7 @@ class Clamp:
 
 
 @dataclass(frozen=True)
-class Square:
+class SquareLayer:
     """Squares each element."""
 
 
@@ -79,7 +79,7 @@ class Lstm:
         return len(self.gates.bias) // 4
 
 
-Layer = Dense | Activation | Clamp | Square | Convolution | Flatten | Lstm
+Layer = Dense | Activation | Clamp | SquareLayer | Convolution | Flatten | Lstm
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from rlgauge.policies.networks.description import (
     Layer,
     Lstm,
     Network,
-    Square,
+    SquareLayer,
     encoded_width,
     parts_of,
 )
@@ -130,7 +130,7 @@ class _Graph:
                     value, size = self._lstm(value, size, layer)
                 case Clamp(low, high):
                     value = node("Clip", value, constant(low), constant(high))
-                case Square():
+                case SquareLayer():
                     value = node("Mul", value, value)
                 case Activation(name) if name in _GATES:
                     gate = value

@@ -17,10 +17,10 @@ from rlgauge.core.identity.hashing import IdentityHasher, plain
 from rlgauge.core.interfaces.protocols import Env
 from rlgauge.core.lazy_pickle import LazyPickle
 from rlgauge.engines.condition import Condition, first_limit
+from rlgauge.environments.construction import EnvSettings, open_task
 from rlgauge.environments.inspection import registered_as, step_limit
 from rlgauge.environments.kinds import EnvKind
 from rlgauge.environments.legacy import layers
-from rlgauge.environments.opening import EnvSettings, open_task
 from rlgauge.environments.probe_findings import ProbeFindings
 from rlgauge.environments.probes.probe import Probe
 from rlgauge.environments.sources import RLlibCreator, find_source

@@ -16,7 +16,7 @@ from rlgauge.policies.networks.description import (
     Clamp,
     Dense,
     Network,
-    Square,
+    SquareLayer,
     choices_of,
     parts_of,
 )
@@ -106,7 +106,7 @@ def _through(values: Any, layers: Any, weights: Any) -> Any:
             values = ACTIVATIONS[layer.name](values)
         elif isinstance(layer, Clamp):
             values = jnp.clip(values, layer.low, layer.high)
-        elif isinstance(layer, Square):
+        elif isinstance(layer, SquareLayer):
             values = values**2
     return values
 

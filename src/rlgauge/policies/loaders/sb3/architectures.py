@@ -24,7 +24,7 @@ from rlgauge.policies.networks.description import (
     Layer,
     Lstm,
     Network,
-    Square,
+    SquareLayer,
     encoded_width,
     parts_of,
 )
@@ -217,7 +217,7 @@ class _Reader:
             if self.flag("use_expln", False):
                 std = np.where(log_std > 0, np.log1p(log_std + _SDE_EPSILON) + 1, std)
             weight = np.broadcast_to(std**2, (len(std), count)).astype(np.float32)
-        return [Square(), Dense(weight, np.full(count, _SDE_EPSILON, np.float32))]
+        return [SquareLayer(), Dense(weight, np.full(count, _SDE_EPSILON, np.float32))]
 
     def network(
         self,

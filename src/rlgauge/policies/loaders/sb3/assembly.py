@@ -109,7 +109,7 @@ def assemble(
         folded = list(normalizers.values())
         loaded = LoadedPolicy(agent, {"masks": obeys}, device=agent.device, width=agent.width)
     else:
-        from rlgauge.policies.loaders.sb3.native import load_native
+        from rlgauge.policies.loaders.sb3.load_with_sb3 import load_native
 
         epsilon = number_of(checkpoint.entry("exploration_rate") or 0)
         loaded, folded = load_native(core, trained, epsilon, options), []

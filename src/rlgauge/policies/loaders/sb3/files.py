@@ -109,7 +109,7 @@ def _core(
                 "`trust`, and Stable-Baselines3 itself will load it."
             ) from None
     require("stable_baselines3", "stable-baselines3 sb3-contrib", f"Running {path.name}")
-    from rlgauge.policies.loaders.sb3.native import rebuild
+    from rlgauge.policies.loaders.sb3.load_with_sb3 import rebuild
 
     return functools.partial(rebuild, content)
 

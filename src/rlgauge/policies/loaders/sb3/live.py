@@ -19,7 +19,7 @@ from rlgauge.policies.loaders.objects import load_code
 from rlgauge.policies.loaders.sb3.architectures import read_network
 from rlgauge.policies.loaders.sb3.assembly import assemble, behind, normalizing
 from rlgauge.policies.loaders.sb3.checkpoint import Checkpoint
-from rlgauge.policies.loaders.sb3.live_wrappers import TrainingAdapter, training_adapter
+from rlgauge.policies.loaders.sb3.live_wrappers import WrappersFromTraining, training_adapter
 from rlgauge.policies.networks.spaces import TrainedSpaces
 from rlgauge.policies.protocol import LoadedPolicy, PolicyFiles, Source
 from rlgauge.suite.policy_options import PolicyOptions
@@ -42,7 +42,7 @@ def load_model(source: Source, options: PolicyOptions) -> LoadedPolicy:
 
 
 def _through_predict(
-    source: Source, training: TrainingAdapter, options: PolicyOptions
+    source: Source, training: WrappersFromTraining, options: PolicyOptions
 ) -> LoadedPolicy:
     assert source.held
     told = options.model_copy(update={"call": options.call or "predict"})
@@ -59,7 +59,7 @@ def _through_predict(
 
 
 def _copied(
-    model: object, policy: Any, training: TrainingAdapter, options: PolicyOptions
+    model: object, policy: Any, training: WrappersFromTraining, options: PolicyOptions
 ) -> LoadedPolicy:
     checkpoint = _as_checkpoint(model, policy)
     described: dict[str, Any] = {"weights": plain(checkpoint.weights), **checkpoint.data}
@@ -85,7 +85,7 @@ def _copied(
     return replace(loaded, identity={**loaded.identity, **identity}, save=save)
 
 
-def _saved(model: Any, training: TrainingAdapter, options: PolicyOptions) -> PolicyFiles:
+def _saved(model: Any, training: WrappersFromTraining, options: PolicyOptions) -> PolicyFiles:
     """Returns the zip, with side files under the names by which they are found beside it."""
     model.save(content := io.BytesIO())
     files = {"policy.zip": content.getvalue()}

@@ -37,7 +37,7 @@ _ATARI = (
 
 
 @dataclass
-class TrainingAdapter:
+class WrappersFromTraining:
     """What stood between the environment and a model in training.
 
     Attributes:
@@ -66,14 +66,14 @@ class TrainingAdapter:
         )
 
 
-def training_adapter(model: Any, options: PolicyOptions) -> TrainingAdapter:
+def training_adapter(model: Any, options: PolicyOptions) -> WrappersFromTraining:
     """Reads the wrappers of a model's vector environment, and those inside its first slot."""
     layers: list[Any] = []
     vector: Any = getattr(model, "env", None)
     while hasattr(vector, "venv"):
         layers.insert(0, vector)
         vector = vector.venv
-    adapter, given = TrainingAdapter(_atari_of(vector)), options.normalizer
+    adapter, given = WrappersFromTraining(_atari_of(vector)), options.normalizer
     has_own = any(hasattr(type(layer), "normalize_obs") for layer in layers)
     inner = _slot_wrappers(vector, has_atari=bool(adapter.pieces))
     if inner[-1:] == [_NORMALIZES] and not has_own:
@@ -111,7 +111,7 @@ def training_adapter(model: Any, options: PolicyOptions) -> TrainingAdapter:
 
 
 def _require_no_lost_normalizer(
-    model: object, adapter: TrainingAdapter, options: PolicyOptions
+    model: object, adapter: WrappersFromTraining, options: PolicyOptions
 ) -> None:
     """A model that was loaded from a file has lost the wrappers of its training."""
     last = LastObservations.of_model(model)
