@@ -86,6 +86,7 @@ def test_one_run_fewer_restores_the_variance():
 
 
 @pytest.mark.parametrize("episodes", [10, 1000])
+@pytest.mark.slow
 def test_episodes_are_not_taken_for_training_runs(episodes, tmp_path):
     policies = [
         rlgauge.PolicySpec(f"{ENVS}:plays(value={value})", algorithm="a", run=str(value))
@@ -170,6 +171,7 @@ def test_a_seed_is_a_training_run_unless_each_episode_has_its_own(written):
     assert means[1::4] == [("a", 2, 1), ("b", 6, 1)]
 
 
+@pytest.mark.slow
 def test_a_data_frames_index_is_read_if_named_and_ignored_if_saved(written):
     import pandas
 

@@ -72,6 +72,7 @@ sys.meta_path.insert(0, Watcher())
 
 
 @pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.slow
 def test_telemetry_is_switched_off_before_onnxruntime_is_imported(tmp_path, workers):
     (tmp_path / "sitecustomize.py").write_text(WATCHER)
     environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
@@ -106,6 +107,7 @@ class Noisy(gym.Wrapper):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.slow
 def test_what_an_environment_prints_goes_to_stderr(tmp_path, workers):
     (tmp_path / "noisy.py").write_text(NOISY)
     arguments = "--wrappers", "noisy:Noisy", "--episodes", 2, "--workers", workers, "--json"

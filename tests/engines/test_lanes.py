@@ -148,6 +148,7 @@ def test_an_endless_episode_is_cut_and_counted():
     assert "step-cap" not in codes(results)
 
 
+@pytest.mark.slow
 def test_with_no_limit_anywhere_there_is_a_stated_cap():
     results = rlgauge.evaluate("random", lambda: envs.Count(None), episodes=1)
     assert results.returns.tolist() == [100_000]
@@ -156,6 +157,7 @@ def test_with_no_limit_anywhere_there_is_a_stated_cap():
 
 
 @pytest.mark.parametrize("outermost", [True, False])
+@pytest.mark.slow
 def test_the_environments_own_limit_holds_and_may_exceed_the_cap(outermost):
     def limited(steps):
         env = gym.wrappers.TimeLimit(envs.Count(None), steps)

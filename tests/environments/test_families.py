@@ -42,6 +42,7 @@ def test_a_clean_family_keeps_nothing_through_reset(env_id, kwargs):
 
 
 @pytest.mark.parametrize("env_id", sorted(known_good_ids.LEAKY))
+@pytest.mark.slow
 def test_a_leaky_family_does(env_id):
     assert episodes_that_differ_on_a_reused_instance(env_id, {}) > 0
 
@@ -57,6 +58,7 @@ def test_a_leaky_family_does(env_id):
         ("FrozenLake-v1", {"env_kwargs": {"map_name": None}}, "not reproducible"),
     ],
 )
+@pytest.mark.slow
 def test_results_say_where_reproducibility_is_not_known(env_id, options, mark):
     results = rlgauge.evaluate("random", env_id, episodes=2, max_steps=5, **options)
     assert results.summary[0].reproducibility == mark

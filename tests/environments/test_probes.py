@@ -348,6 +348,7 @@ def test_a_probe_that_crashes_or_hangs_ends_only_a_worker(how):
 
 
 @pytest.mark.parametrize("offset", range(4))
+@pytest.mark.slow
 def test_what_box2d_keeps_through_a_reset_is_no_sequence_of_starts(monkeypatch, offset):
     monkeypatch.setattr(probe, "PROBE_SEED", probe.PROBE_SEED + 5 * offset)
     task, *_ = open_task("BipedalWalker-v3", {}, EnvSettings())

@@ -57,6 +57,7 @@ def test_an_id_gives_the_episodes_of_gym_make():
         ("Hopper-v2", "Hopper-v4"),
     ],
 )
+@pytest.mark.slow
 def test_a_retired_id_leads_to_its_successor_with_a_warning(retired, successor):
     results = rlgauge.evaluate("random", retired, episodes=1, max_steps=1)
     assert results.conditions == [successor]

@@ -86,6 +86,7 @@ def test_numerical_libraries_have_one_thread(make):
 
 
 @only_isolated
+@pytest.mark.slow
 def test_a_crash_is_a_value_and_spares_the_other_jobs(make):
     executor = make(2)
     executor.submit(0, jobs.crashes)
@@ -99,6 +100,7 @@ def test_a_crash_is_a_value_and_spares_the_other_jobs(make):
 
 
 @only_isolated
+@pytest.mark.slow
 def test_silence_is_a_hang_and_slowness_is_not(make):
     executor = make(2, silence=1.5)
     executor.submit(0, jobs.hangs)
@@ -131,6 +133,7 @@ def where(request):
     return {"workers": 2 * (request.param == "processes")}
 
 
+@pytest.mark.slow
 def test_rows_are_bit_identical(where):
     suite = {
         "policies": [

@@ -249,6 +249,7 @@ def test_shards_change_only_the_rounding(request):
         assert (ours.value, ours.ci_low) == pytest.approx((theirs.value, theirs.ci_low), rel=1e-9)
 
 
+@pytest.mark.slow
 def test_processes_give_the_same_bits(small_shards):
     assert on_lake(lake_log(300), workers=2).to_dict() == on_lake(lake_log(300)).to_dict()
 

@@ -48,6 +48,7 @@ def test_a_failed_episode_is_tried_exactly_twice(tmp_path):
 
 
 @pytest.mark.parametrize(("how", "workers"), [("raise", 0), ("exit", 1)])
+@pytest.mark.slow
 def test_a_failure_that_does_not_recur_leaves_a_warning(tmp_path, how, workers):
     results = run(workers, how=how, bad=[1, 3], once=tmp_path)
     assert results.returns.tolist() == [3] * 5
@@ -68,6 +69,7 @@ def test_slow_steps_in_many_lanes_are_not_a_hang():
     assert (results.failed, codes(results)) == (0, {"few-episodes"})
 
 
+@pytest.mark.slow
 def test_by_default_evaluate_raises_with_the_cause():
     with pytest.raises(
         rlgauge.EpisodeError, match=r"Episode 1 \(seed 3\) of random on Faulty"
@@ -115,6 +117,7 @@ def test_a_run_in_which_everything_fails_stops_early(how, workers, most):
     assert {"stopped-early", "unfinished", "failed-episodes"} <= codes(results)
 
 
+@pytest.mark.slow
 def test_one_broken_policy_does_not_stop_the_others():
     policies = {"broken": lambda _: 1 / 0, "sound": envs.zero}
     results = rlgauge.evaluate(policies, envs.Count, episodes=6000, on_error="record")

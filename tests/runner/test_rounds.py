@@ -32,6 +32,7 @@ def test_a_race_drops_losers_and_confirms_its_winner_on_fresh_seeds(tmp_path):
     assert rlgauge.compare(tmp_path).winner == winner
 
 
+@pytest.mark.slow
 def test_decisions_do_not_depend_on_workers():
     alone, spread = race(), race(workers=2, lanes=3)
     assert alone.episodes.equals(spread.episodes)
@@ -52,6 +53,7 @@ def test_a_race_resumes_and_takes_a_higher_cap(tmp_path):
     assert len(logged(log)) == cells + 1  # The confirmation is a run of its own.
 
 
+@pytest.mark.slow
 def test_stored_episodes_beyond_the_decision_change_nothing(tmp_path):
     race(race=False, episodes=600, out=tmp_path)
     assert race(out=tmp_path).episodes.equals(race().episodes)

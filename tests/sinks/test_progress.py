@@ -13,6 +13,7 @@ class Terminal(io.StringIO):
         return True
 
 
+@pytest.mark.slow
 def test_python_is_silent_unless_asked(capfd):
     rlgauge.evaluate("random", "HalfCheetah-v4", episodes=2, max_steps=2, workers=1)
     assert capfd.readouterr() == ("", "")
@@ -43,6 +44,7 @@ def test_a_failing_sink_only_warns(monkeypatch):
     assert (len(results.returns), codes(results)) == (100, {"sink-failed"})
 
 
+@pytest.mark.slow
 def test_the_running_mean_waits_for_long_episodes(monkeypatch, capsys):
     monkeypatch.setattr("rlgauge.sinks.progress._SECONDS_BETWEEN_LINES", 0)
 

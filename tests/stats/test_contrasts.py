@@ -76,6 +76,7 @@ def test_a_guaranteed_interval_allows_for_what_was_not_seen():
 
 
 @pytest.mark.parametrize("conditions", [1, 3])
+@pytest.mark.slow
 def test_the_best_of_twenty_equals_scores_nothing(conditions):
     rng, chosen, honest = np.random.default_rng(0), [], []
     for _ in range(300):
