@@ -1,5 +1,4 @@
 import gymnasium as gym
-import mujoco
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -95,7 +94,10 @@ def test_an_attribute_acts_like_the_constructor_argument():
     assert by_argument.returns.tolist() == by_attribute.returns.tolist()
 
 
+@pytest.mark.slow
 def test_a_mujoco_mass_is_scaled_once_and_never_leaks_into_another_condition():
+    import mujoco
+
     plain = made("Hopper-v4").unwrapped.model
     env = made("Hopper-v4", scale={"model.body('torso').mass": 2}, set={"model.opt.gravity[2]": -3})
     for seed in range(2):
@@ -129,7 +131,12 @@ def test_a_value_that_reset_overwrites_is_set_again():
         ("CartPole-v1", {"set": {"lenght": 1}}, "no attribute 'lenght'. Did you mean 'length'"),
         ("CartPole-v1", {"set": {"length": "long"}}, "Cannot set length: .*holds numbers"),
         ("CartPole-v1", {"set": {"a + b": 1}}, "not the path of an attribute"),
-        ("Hopper-v4", {"scale": {"model.body('nose').mass": 2}}, "Cannot set .*torso"),
+        pytest.param(
+            "Hopper-v4",
+            {"scale": {"model.body('nose').mass": 2}},
+            "Cannot set .*torso",
+            marks=pytest.mark.slow,
+        ),
         (gym.make("CartPole-v1"), {"set": {"length": 1}}, "environment that was handed over"),
         ("FrozenLake-v1", {"observation_noise": 0.1}, "needs Box observations"),
         ("CartPole-v1", {"observation_noise": [1, 2]}, r"2 values for the shape \(4,\)"),

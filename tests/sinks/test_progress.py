@@ -3,6 +3,8 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 import rlgauge
 from tests import envs
 from tests.support import codes, command

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from rlgauge.core.data.records import RunWarning
@@ -84,7 +85,8 @@ def _settings(layer: object) -> dict[str, Any]:
         layer = vector_layers(layer.env)[-1]
     if type(layer).__name__ == ale.NAME:
         return ale.ale_settings(layer) or {"is_unknown": True}
-    config = getattr(layer, "config", None)
+    # Before Gymnasium 1.0, a wrapper warns as it passes a name on.
+    config = None if isinstance(layer, gymnasium.Wrapper) else getattr(layer, "config", None)
     return config if isinstance(config, dict) else {}
 
 
